@@ -1,0 +1,1 @@
+"""Compile once, for the GPUs that are there, and put the result on every node."""

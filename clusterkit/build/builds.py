@@ -1,0 +1,224 @@
+"""Make a deployment's builds, or find them."""
+
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from clusterkit import console
+from clusterkit.build import quick
+from clusterkit.build.artifact import COMPLETE, Artifact
+from clusterkit.build.platform import Builder, Platform, platforms
+from clusterkit.build.recipe import tasks_of
+from clusterkit.build.source import locate
+from clusterkit.build.spread import spread
+from clusterkit.build.targets import label
+from clusterkit.deploy.deployment import Deployment
+from clusterkit.deploy.node import Node
+from clusterkit.errors import ClusterError, HostError, InputError
+from clusterkit.hosts.names import fold, folded_lines
+from clusterkit.remote.fanout import Background, Outcomes, fan_out, winding_down
+from clusterkit.remote.quoting import quote
+from clusterkit.results.judge import explain_failure
+from clusterkit.results.log import read_bytes
+from clusterkit.results.record import RUNS
+
+BUILD_TIMEOUT = 6 * 3600
+UNUSED_DAYS = 14
+_FIRST_ERROR = re.compile(r"(?im)^.*(?:\berror\b\s*[:#]|\bfatal\b|undefined reference|CMake Error|: not found$).*")
+
+
+@dataclass(frozen=True)
+class _Holdings:
+    store_id: str  # equal on nodes that share a filesystem
+    keys: set[str]
+
+
+class Builds:
+    def __init__(self, deployment: Deployment, arch: Sequence[str] = (), cut: bool = False) -> None:
+        self._deployment, self._arch = deployment, arch
+        self._plan = deployment.plan
+        self.only_funcs = quick.only_funcs(self._plan) if cut else None
+        self._tasks = tasks_of(self._plan, self.only_funcs)
+        self._platforms: dict[str | None, list[Platform]] = {}
+
+    def make(self, prune: bool = False) -> None:
+        if not self._tasks:
+            console.say(f"plan {self._plan.name} builds nothing")
+            return
+        for platform in self._survey(refresh=True):
+            with console.progress(f"building {', '.join(platform.artifacts)}"):
+                self._make(platform)
+            if prune:
+                console.say(folded_lines(fan_out(self._live(platform), partial(_prune, platform)).all()))
+
+    def require(self) -> None:
+        """Refuse to go on unless every node has the builds that the plan and its sources call for now."""
+        if self._platforms or not self._tasks:
+            return
+        for platform in self._survey(refresh=False):
+            holdings = self._holdings(platform)
+            for name, artifact in platform.artifacts.items():
+                if lacking := [node for node, held in holdings.items() if artifact.key not in held.keys]:
+                    raise InputError(
+                        f"build {name} is missing or stale on {fold(lacking)}: run `build` first, "
+                        "with the same --plan, --arch and --quick"
+                    )
+
+    def on(self, node: Node, image: str | None) -> dict[str, Artifact]:
+        found = (each for each in self._platforms.get(image, []) if any(node.name == n.name for n in each.nodes))
+        return next((platform.artifacts for platform in found), {})
+
+    def all(self) -> Iterator[tuple[str | None, Artifact]]:
+        for image, found in self._platforms.items():
+            yield from ((image, artifact) for platform in found for artifact in platform.artifacts.values())
+
+    def _survey(self, refresh: bool) -> list[Platform]:
+        located = Background(lambda: {task.name: locate(task, refresh) for task in self._tasks})
+        for image in self._plan.images:
+            nodes = self._deployment.nodes(image, need_gpus=not self._arch)
+            self._platforms[image] = platforms(nodes, self._tasks, located.result(), self._arch)
+        return [platform for found in self._platforms.values() for platform in found]
+
+    def _live(self, platform: Platform) -> list[Node]:
+        return [node for node in platform.nodes if node.name not in self._deployment.cluster.dropped]
+
+    def _holdings(self, platform: Platform) -> dict[str, _Holdings]:
+        keys = " ".join(artifact.key for artifact in platform.artifacts.values())
+
+        def ask(node: Node) -> _Holdings:
+            # Listing the folder makes NFS forget what it did not find there before.
+            script = f"""set -e; mkdir -p {quote(node.store)}/builds; cd {quote(node.store)}/builds; : *
+[ -s ../id ] || {{ echo {secrets.token_hex(8)} >../id.$$ && ln ../id.$$ ../id 2>/dev/null; rm -f ../id.$$; }}
+read -r id <../id; echo "$id"
+for key in {keys}; do [ ! -e $key/{COMPLETE} ] || {{ echo $key; true >$key/{COMPLETE}; }}; done"""
+            store_id, *found = node.host.run(script).checked("read the store of builds").split()
+            return _Holdings(store_id, set(found))
+
+        return self._deployment.cluster.survivors(fan_out(self._live(platform), ask))
+
+    def _make(self, platform: Platform) -> None:
+        """Each build starts as soon as it can, on a node of its own where there is one."""
+        holdings = self._holdings(platform)
+        calls: dict[str, Background[None]] = {}
+        with winding_down(calls.values()):
+            for index, (name, artifact) in enumerate(platform.artifacts.items()):
+                builder = platform.builders[index % len(platform.builders)]
+                needs = {need: calls[need] for need in artifact.needs}
+                calls[name] = Background(partial(self._make_one, platform, artifact, builder, holdings, needs))
+            for call in calls.values():
+                call.done.wait()
+        for call in calls.values():
+            call.result()
+
+    def _make_one(
+        self,
+        platform: Platform,
+        artifact: Artifact,
+        builder: Builder,
+        holdings: dict[str, _Holdings],
+        needs: dict[str, Background[None]],
+    ) -> None:
+        def held_anywhere(key: str) -> bool:
+            return any(key in held.keys for held in holdings.values())
+
+        name, key = artifact.task.name, artifact.key
+        holder = next((node for node in self._live(platform) if key in holdings[node.name].keys), None)
+        outcome = "up to date"
+        if holder is None:
+            library = artifact.needs.get(artifact.task.library or "")
+            early = library and library.task.recipe.headers and artifact.task.recipe.early
+            holder = builder.node
+            try:
+                _compile(
+                    artifact, builder, list(needs.values()), bool(early and library and not held_anywhere(library.key))
+                )
+            except HostError as error:
+                raise ClusterError(f"{holder.name}: while building {name}: {error}") from None
+            outcome = f"built on {holder.name}"
+        # One copy for each filesystem that lacks it.
+        served = {holdings[holder.name].store_id, *(held.store_id for held in holdings.values() if key in held.keys)}
+        live = self._live(platform)
+        receivers = {holdings[node.name].store_id: node for node in live if holdings[node.name].store_id not in served}
+        if receivers:
+            try:
+                errors = spread(key, holder, list(receivers.values()), self._plan.interface)
+            except HostError as error:
+                raise ClusterError(f"{holder.name}: {error}") from None
+            failed = {holdings[name].store_id: error for name, error in errors.items()}
+            lost = {node.name: failed[store] for node in live if (store := holdings[node.name].store_id) in failed}
+            self._deployment.cluster.survivors(Outcomes({holder.name: None}, lost))
+            outcome += (
+                f", copied to {fold(node.name for node in receivers.values() if node.name not in lost) or 'none'}"
+            )
+        details = [artifact.source.commit[:12], *map(label, artifact.targets)] + ["quick"] * (
+            "ONLY_FUNCS" in artifact.task.env
+        )
+        console.say(f"{name} ({', '.join(details)}): {outcome}")
+
+
+def _compile(artifact: Artifact, builder: Builder, needs: list[Background[None]], early: bool) -> None:
+    node, jobs, name = builder.node, builder.jobs(artifact.task), artifact.task.name
+    log = RUNS / "builds" / f"{artifact.key}.log"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        output = stack.enter_context(log.open("wb", buffering=0))
+        upload = stack.enter_context(_uploaded(artifact, node))
+
+        def run(script: str) -> int:
+            return node.host.run(node.mpi_exports + script, out=output.write, timeout=BUILD_TIMEOUT, sweep=True).status
+
+        if early:
+            console.say(f"{name}: compiling on {node.name} while {artifact.task.library} does")
+            headers = stack.enter_context(_uploaded(artifact.needs[artifact.task.library or ""], node))
+            run(artifact.early_script(node.store, upload, headers, jobs))
+        for need in needs:
+            need.result()
+        start = output.tell()
+        console.say(f"{name}: compiling on {node.name} with {console.counted(jobs, 'job')}; the log is {log}")
+        if run(artifact.compile_script(node.store, upload, jobs)):
+            raise InputError(f"build {name} failed on {node.name}:\n{_first_error(log, start)}\nThe whole log: {log}")
+
+
+@contextmanager
+def _uploaded(artifact: Artifact, node: Node) -> Iterator[str]:
+    path = f"{node.store}/incoming/{secrets.token_hex(8)}"
+    try:
+        with artifact.source.archive() as archive:
+            script = f"mkdir -p {quote(node.store)}/incoming && cat >{quote(path)}"
+            node.host.feed(script, archive.chunks()).checked("receive the source")
+        yield path
+    finally:
+        with suppress(HostError):
+            node.host.run(f"rm -f {quote(path)}")
+
+
+def _first_error(log: Path, start: int) -> str:
+    data = log.read_bytes()[start:]
+    text = data.decode(errors="replace")
+    found = _FIRST_ERROR.search(text)
+    lines = text[found.start() :].splitlines()[:3] if found else text.splitlines()[-3:]
+    finding = explain_failure(read_bytes(data)[0])
+    if finding.cause != "unclassified":
+        lines.append(f"{finding.cause}: {finding.summary}. {finding.advice}")
+    return "\n".join(f"  {line[:400]}" for line in lines)
+
+
+def _prune(platform: Platform, node: Node) -> str:
+    """Other versions of this plan's builds, and whatever has not been used for some time."""
+    artifacts = platform.artifacts.values()
+    current = "|".join(key for artifact in artifacts for key in (artifact.key, artifact.tree_key))
+    superseded = "|".join(f"{artifact.task.name}-{'?' * 12}" for artifact in artifacts)
+    script = f"""cd {quote(node.store)} || exit
+find incoming -mindepth 1 -maxdepth 1 -mmin +720 -exec rm -rf {{}} + 2>/dev/null
+for folder in builds/*/ trees/*/; do
+  folder=${{folder%/}}; key=${{folder#*/}}; [ -d "$folder" ] || continue
+  case $key in {current}) continue ;; {superseded}) ;;
+    *) [ -z "$(find "$folder" -maxdepth 1 -mtime -{UNUSED_DAYS})" ] || continue ;; esac
+  mkdir -p trees; flock -n "trees/$key.lock" sh -c 'rm -f "$1/{COMPLETE}"; rm -rf "$1"' sh "$folder" && echo "$folder"
+done; :"""
+    removed = node.host.run(script, timeout=600).checked("prune").count("builds/")
+    return f"pruned {console.counted(removed, 'old build')}"

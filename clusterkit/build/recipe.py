@@ -1,0 +1,72 @@
+"""A plan's builds, completed from recipes.yaml."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from clusterkit.plans.model import Gpu, Plan
+
+NATIVE = Path(__file__).with_name("native")
+
+
+class Recipe(msgspec.Struct, forbid_unknown_fields=True):
+    source: str = str(NATIVE / "cpu-tests")
+    ref: str | None = None
+    subdir: str | None = None
+    gpu: Gpu | None = None
+    mpi: bool = False
+    uses: str | None = None
+    gigabytes_a_job: float = 2
+    script: str = ""
+    headers: str = ""
+    early: str = ""
+    kernels: str = ""
+    programs: str = ""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One build of a plan, with nothing left to defaults."""
+
+    name: str
+    recipe: Recipe
+    subdir_is_optional: bool
+    flags: list[str]
+    env: dict[str, str]
+    needs: list[str]
+    library: str | None  # the one among `needs` that the programs must load
+
+
+@cache
+def _recipes() -> dict[str, Recipe]:
+    written = yaml.load(Path(__file__).with_name("recipes.yaml").read_bytes(), yaml.CBaseLoader)
+    return msgspec.convert(written, dict[str, Recipe], strict=False)
+
+
+def tasks_of(plan: Plan, only_funcs: str | None = None) -> list[Task]:
+    """In an order in which each comes after those that it needs."""
+    # Only the programs that the plan runs.
+    collectives = sorted({found[1] for case in plan.cases if (found := re.fullmatch(r"(\w+)_perf", case.binary))})
+    tasks = {}
+    for name, build in plan.builds.items():
+        recipe = _recipes()[build.recipe or "generic"]
+        own = {key: value for key in ("source", "ref", "subdir", "gpu", "script") if (value := getattr(build, key))}
+        if build.source and build.source != recipe.source:
+            own.setdefault("ref", None)
+        if build.script:
+            own |= {"early": "", "headers": ""}
+        libraries = [other for other, each in plan.builds.items() if recipe.uses and each.recipe == recipe.uses]
+        library = next((other for other in build.needs + libraries if other in libraries), None)
+        env = {"COLLECTIVES": " ".join(collectives)} if "$COLLECTIVES" in recipe.script else {}
+        env |= {"ONLY_FUNCS": only_funcs} if only_funcs and build.recipe == "nccl" else {}
+        needs = list(dict.fromkeys([*build.needs, *filter(None, [library])]))
+        recipe = msgspec.structs.replace(recipe, **own)
+        tasks[name] = Task(name, recipe, not build.subdir, build.flags, env | build.env, needs, library)
+    return [
+        tasks[name] for name in TopologicalSorter({name: task.needs for name, task in tasks.items()}).static_order()
+    ]

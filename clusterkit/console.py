@@ -1,0 +1,58 @@
+"""Messages and progress, all on stderr: stdout belongs to results."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from clusterkit.secrets import mask
+
+_lock = threading.Lock()
+
+
+def say(message: str) -> None:
+    # A closed terminal must not stop the clean-up that is being reported.
+    with _lock, suppress(OSError):
+        sys.stderr.write(mask(message) + "\n")
+        sys.stderr.flush()
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def confirm(question: str) -> bool:
+    """Ask on a terminal; anywhere else the answer is no."""
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    say(f"{question} [y/N]")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+@contextmanager
+def progress(text: str) -> Iterator[Callable[[str], None]]:
+    """A live line on a terminal, and the function that rewrites it. Elsewhere `say` tells the story alone."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    spinner = Spinner("dots", Text(text))
+    with Live(spinner, console=Console(file=sys.stderr), transient=True, redirect_stdout=False):
+        yield lambda update: spinner.update(text=Text(mask(update)))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def size_text(size: float) -> str:
+    """A byte count as nccl-tests' flags spell it."""
+    for unit in ("", "K", "M"):
+        if size < 1024:
+            return f"{size:.4g}{unit}"
+        size /= 1024
+    return f"{size:.4g}G"

@@ -1,0 +1,1 @@
+"""Containers, uploads and set-up: the places where builds and cases run."""

@@ -1,0 +1,83 @@
+"""InfiniBand, RoCE and EFA devices, from sysfs."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from clusterkit.facts.network import nccl_selects
+from clusterkit.facts.probe import Facts, Reading
+
+_DEVICES = "/sys/class/infiniband"
+_PRESENT = f'set -- {_DEVICES}/*; [ -e "$1" ] && cd {_DEVICES} &&'
+PROBES = {
+    "rdma": f"""{_PRESENT} show $PWD/*/fw_ver $PWD/*/ports/*/state $PWD/*/ports/*/phys_state $PWD/*/ports/*/rate \\
+  $PWD/*/ports/*/link_layer $PWD/*/ports/*/sm_lid $PWD/*/device/current_link_* $PWD/*/device/max_link_*""",
+    "uverbs": 'for device in /dev/infiniband/uverbs*; do [ -e "$device" ] && (: <>"$device") && echo opened; done',
+}
+GID_PROBES = {"gids": f"{_PRESENT} show $PWD/*/ports/*/gid_attrs/types/?  $PWD/*/ports/*/gid_attrs/types/1?"}
+COUNTERS = f"grep -sH . {_DEVICES}/*/ports/*/counters/* {_DEVICES}/*/ports/*/hw_counters/* {_DEVICES}/*/hw_counters/*"
+NET_COUNTERS = "grep -sH . /sys/class/net/*/statistics/*"
+
+
+@dataclass(frozen=True)
+class Port:
+    device: str
+    number: str
+    state: str
+    physical: str
+    gigabits: float
+    layer: str
+    firmware: str
+    subnet_manager: str
+
+    @property
+    def active(self) -> bool:
+        return self.state == "ACTIVE"
+
+
+def ports(facts: Facts, hcas: str = "") -> list[Port]:
+    """Those that NCCL_IB_HCA=`hcas` selects."""
+    files = facts["rdma"].files
+    found = []
+    for path, state in files.items():
+        port = re.fullmatch(rf"({_DEVICES}/([^/]+))(/ports/(\d+))/state", path)
+        if port and nccl_selects(hcas, port[2]):
+            folder = port[1] + port[3]
+            rate = re.match(r"\d+(\.\d+)?", files.get(f"{folder}/rate", ""))
+            found.append(
+                Port(
+                    device=port[2],
+                    number=port[4],
+                    state=state.partition(": ")[2],
+                    physical=files.get(f"{folder}/phys_state", "").partition(": ")[2],
+                    gigabits=float(rate[0]) if rate else 0,
+                    layer=files.get(f"{folder}/link_layer", ""),
+                    firmware=files.get(f"{port[1]}/fw_ver", ""),
+                    subnet_manager=files.get(f"{folder}/sm_lid", ""),
+                )
+            )
+    return found
+
+
+def fabric(facts: Facts, hcas: str = "") -> list[Port]:
+    """The active ports of the commonest rate. The rest usually serve storage or management."""
+    active = [port for port in ports(facts, hcas) if port.active]
+    rates = Counter(port.gigabits for port in active)
+    usual = max(rates, key=lambda rate: rates[rate] * rate, default=0)
+    return [port for port in active if port.gigabits == usual]
+
+
+def gid_types(facts: Facts, port: Port) -> dict[str, str]:
+    """By index. An empty entry has no type."""
+    folder = f"{_DEVICES}/{port.device}/ports/{port.number}/gid_attrs/types/"
+    return {path.removeprefix(folder): kind for path, kind in facts["gids"].files.items() if path.startswith(folder)}
+
+
+def counter_totals(text: str) -> dict[str, float]:
+    """Each counter, over all devices. An ordinary interface's are named net_..."""
+    totals: dict[str, float] = {}
+    for path, value in Reading(0, text).files.items():
+        if value.isdecimal() and not path.startswith("/sys/class/net/lo/"):
+            name = "net_" * path.startswith("/sys/class/net/") + path.rpartition("/")[2]
+            totals[name] = totals.get(name, 0) + int(value)
+    return totals

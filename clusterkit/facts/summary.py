@@ -1,0 +1,32 @@
+"""A node in a few words: what a record keeps, and what should not differ between nodes."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from clusterkit.facts import gpus, network, rdma, system
+from clusterkit.facts.probe import Facts
+
+
+def summarise(facts: Facts) -> dict[str, str]:
+    about = facts["system"].pairs
+    mpi = system.mpi(facts)
+    active = [port for port in rdma.ports(facts) if port.active]
+    usable = [address.interface for address in network.addresses(facts) if address.preferred]
+    summary = {
+        "os": about.get("os", "").strip(),
+        "kernel": about.get("kernel", ""),
+        "arch": about.get("arch", ""),
+        "cpus": about.get("cpus", ""),
+        "gpus": _counted(gpu.model for gpu in gpus.gpus(facts)),
+        "driver": gpus.driver(facts),
+        "mpi": mpi.version if mpi else "",
+        "nics": _counted(f"{port.gigabits:g} Gb/s {port.layer}" for port in active),
+        "nic firmware": ", ".join(sorted({port.firmware for port in active})),
+        "mtu": ", ".join(network.link(facts, name, "mtu") for name in usable),
+        "link rate": ", ".join(f"{rate:g} Gb/s" for name in usable if (rate := network.gigabits(facts, name))),
+    }
+    return {name: value for name, value in summary.items() if value}
+
+
+def _counted(items: Iterable[str]) -> str:
+    return ", ".join(f"{count} x {item}" for item, count in sorted(Counter(items).items()))

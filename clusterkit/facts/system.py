@@ -1,0 +1,121 @@
+"""The operating system, MPI and compilers."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from clusterkit.facts.probe import Facts
+from clusterkit.remote.quoting import quote
+
+PROBES = {
+    "system": r"""read -r name </proc/sys/kernel/hostname; read -r kernel </proc/sys/kernel/osrelease
+read -r boot </proc/sys/kernel/random/boot_id; [ -r /etc/os-release ] && . /etc/os-release
+printf '%s\n' "hostname=$name" "kernel=$kernel" "boot=$boot" "os=$ID $VERSION_ID" "home=$HOME" \
+  "image=$CLUSTERKIT_IMAGE" "settings=$CLUSTERKIT_SETTINGS" "user=${USER:-$(id -un)}" "arch=$(uname -m)"
+printf cpus=; OMP_NUM_THREADS= nproc; have zstd && echo zstd=yes; :""",
+}
+_USUAL_PREFIXES = "/opt/ompi /opt/openmpi /usr/local/mpi /opt/hpcx/ompi /opt/amazon/openmpi /usr/lib64/openmpi"
+
+
+def mpi_probe(prefix: str | None) -> dict[str, str]:
+    places = quote(prefix) if prefix else f'"${{found%/bin/mpirun}}" {_USUAL_PREFIXES} /usr/mpi/gcc/* /opt/openmpi-*'
+    return {
+        "mpi": f"""found=$(command -v mpirun)
+for prefix in {places}; do
+  [ -x "$prefix/bin/mpirun" ] || continue
+  echo "$prefix"; LD_LIBRARY_PATH=$prefix/lib:$LD_LIBRARY_PATH limited "$prefix/bin/mpirun" --version; break
+done"""
+    }
+
+
+@dataclass(frozen=True)
+class Mpi:
+    prefix: str
+    version: str  # of Open MPI; empty for any other
+
+    @property
+    def major(self) -> int:
+        return int(self.version.partition(".")[0])
+
+    def exports(self) -> str:
+        if self.prefix == "/usr":
+            return ""
+        prefix = quote(self.prefix)
+        return (
+            f'export PATH={prefix}/bin:"$PATH" LD_LIBRARY_PATH={prefix}/lib"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"\n'
+        )
+
+
+def mpi(facts: Facts) -> Mpi | None:
+    text = facts["mpi"].text
+    if not text:
+        return None
+    version = re.search(r"\((?:Open MPI|OpenRTE)\) (\d+\.\d+\S*)", text)
+    prefix = text.splitlines()[0]
+    return Mpi(prefix if prefix.startswith("/") else "/usr", version[1] if version else "")
+
+
+_GPU_TOOLCHAINS = {
+    "nvidia": {
+        "nvcc": 'nvcc=$(command -v "${CUDA_HOME:+$CUDA_HOME/bin/}nvcc") && limited "$nvcc" --version',
+        # nvcc on the PATH may be a link or a wrapper, so ask it where its toolkit is.
+        "cuda_home": '[ "$nvcc" ] && limited "$nvcc" --dryrun -c -x cu /dev/null 2>&1 | grep _HERE_=',
+        "nvcc_targets": '[ "$nvcc" ] && limited "$nvcc" --list-gpu-code',
+    },
+    "amd": {
+        "rocm": 'rocm=${ROCM_PATH:-/opt/rocm}; [ -d "$rocm" ] || rocm=$(limited hipconfig --rocmpath) && '
+        'echo "$rocm" && show "$rocm/.info/version"',
+        "rocm_targets": 'limited "$rocm/llvm/bin/clang" --target=amdgcn-amd-amdhsa --print-supported-cpus',
+    },
+}
+
+
+def toolchain_probes(env: str, vendors: Iterable[str]) -> dict[str, str]:
+    """`env` is shell text that sets what the build will see."""
+    return {
+        "cc": f"{env}limited cc --version",
+        "mpi_include": "limited mpicc --showme:incdirs",
+        "mpi_lib": "limited mpicc --showme:libdirs",
+        "memory": "grep MemAvailable /proc/meminfo; show /sys/fs/cgroup/memory.max",
+    } | {name: probe for vendor in vendors for name, probe in _GPU_TOOLCHAINS[vendor].items()}
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    cc: str = ""
+    cuda_home: str = ""
+    cuda: str = ""
+    rocm_path: str = ""
+    rocm: str = ""
+    targets: tuple[str, ...] = ()  # what the GPU compilers say they support
+    mpi_includes: tuple[str, ...] = ()
+    mpi_libs: tuple[str, ...] = ()
+
+    @property
+    def mpi_home(self) -> str:
+        """Debian's is not its prefix: it is /usr/lib/x86_64-linux-gnu/openmpi."""
+        return str(PurePosixPath(self.mpi_includes[0]).parent) if self.mpi_includes else ""
+
+
+def toolchain(facts: Facts) -> Toolchain:
+    release = re.search(r"release \d+\.\d+, V(\S+)|release (\d+\.\d+)", facts["nvcc"].text)
+    here = re.search(r"_HERE_=(.*)/bin", facts["cuda_home"].text)
+    rocm = facts["rocm"]
+    listed = "\n".join(facts["nvcc_targets"].lines + facts["rocm_targets"].lines)
+    return Toolchain(
+        cc=next(iter(facts["cc"].lines), ""),
+        cuda_home=here[1] if here else "/usr/local/cuda" if release else "",
+        cuda=release[1] or release[2] if release else "",
+        rocm_path=next(iter(rocm.lines), ""),
+        rocm=next(iter(rocm.files.values()), ""),
+        targets=tuple(re.findall(r"(?:sm_|(?=gfx))(\w+)", listed)),
+        mpi_includes=tuple(" ".join(facts["mpi_include"].lines).split()),
+        mpi_libs=tuple(" ".join(facts["mpi_lib"].lines).split()),
+    )
+
+
+def free_gigabytes(facts: Facts) -> float:
+    available = re.search(r"MemAvailable: +(\d+)", facts["memory"].text)
+    limits = [int(limit) for limit in facts["memory"].files.values() if limit.isdecimal()]
+    return min([int(available[1]) * 1024 if available else 1 << 31, *limits]) / (1 << 30)

@@ -1,0 +1,1 @@
+"""Host lists, as people write them."""

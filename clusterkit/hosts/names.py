@@ -1,0 +1,49 @@
+"""Host ranges: `gpu[01-16]` and back."""
+
+import math
+import re
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TypeVar
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+from clusterkit.errors import InputError
+
+MAX_HOSTS = 4096
+Value = TypeVar("Value", bound=Hashable)
+
+
+def expand(pattern: str) -> list[str]:
+    if "[" not in pattern:
+        return [pattern]
+    # Count first: NodeSet would spend minutes on gpu[1-999999999].
+    sizes = (
+        sum(abs(int(last or first) - int(first)) + 1 for first, last in re.findall(r"(\d{1,18})(?:-(\d{1,18}))?", part))
+        for part in re.findall(r"\[([^\]]*)\]", pattern)
+    )
+    if math.prod(sizes) > MAX_HOSTS or re.search(r"\d{10}", pattern):
+        raise InputError(f"{pattern!r} is more than the limit of {MAX_HOSTS} hosts")
+    try:
+        return list(NodeSet(pattern, resolver=RESOLVER_NOGROUP))
+    except (NodeSetException, ValueError) as error:
+        raise InputError(f"{pattern!r} is not a host range: {error}") from None
+
+
+def fold(names: Iterable[str]) -> str:
+    unique = sorted(set(names))
+    plain = [name for name in unique if re.fullmatch(r"[\w.-]+", name)]
+    folded = [str(NodeSet.fromlist(plain, resolver=RESOLVER_NOGROUP))] if plain else []
+    return ",".join(folded + sorted(set(unique).difference(plain)))
+
+
+def group(values: Mapping[str, Value]) -> list[tuple[Value, list[str]]]:
+    """Each distinct value once, with the hosts that gave it: the majority first, the odd ones last."""
+    hosts: dict[Value, list[str]] = {}
+    for name, value in values.items():
+        hosts.setdefault(value, []).append(name)
+    return sorted(hosts.items(), key=lambda item: -len(item[1]))
+
+
+def folded_lines(messages: Mapping[str, object]) -> str:
+    texts = {name: str(message) for name, message in messages.items()}
+    return "\n".join(f"{fold(names)}: {text}" for text, names in group(texts))

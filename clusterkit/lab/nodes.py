@@ -1,0 +1,164 @@
+"""Start and remove the lab. Needs root."""
+
+import json
+import os
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from clusterkit.errors import InputError
+from clusterkit.lab import network
+from clusterkit.lab.layout import ROOT, Lab
+from clusterkit.lab.system import NAMESPACES, run, signal_all
+
+MAX_NODES = 512
+_NODE_SCRIPT = Path(__file__).with_name("node.sh")
+_SSHD_CONFIG = """\
+HostKey /etc/ssh/lab_host_key
+AuthorizedKeysFile /etc/ssh/lab_authorized_keys
+PasswordAuthentication no
+KbdInteractiveAuthentication no
+StrictModes no
+UsePAM no
+AddressFamily inet
+Subsystem sftp internal-sftp
+"""
+# What podman needs where there is no systemd, and where limits cannot be raised.
+_CONTAINERS_CONF = """\
+[containers]
+default_ulimits = ["nofile={files}:{files}", "nproc={processes}:{processes}"]
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "none"
+"""
+
+
+@dataclass(frozen=True)
+class LabState:
+    nic: str
+    rate: int | None
+    addresses: dict[str, str]
+
+    @classmethod
+    def of(cls, lab: Lab) -> "LabState":
+        if not lab.hostfile.exists():
+            raise InputError("no lab is running; start one with lab.up")
+        return cls(**json.loads((lab.folder / "state.json").read_text()))
+
+
+def up(lab: Lab, count: int, nic: str, link_rate: str | None) -> None:
+    """Start a lab, in place of any that has this name."""
+    if not 1 <= count <= MAX_NODES:
+        raise InputError(f"--nodes must be from 1 to {MAX_NODES}")
+    if not re.fullmatch(r"[a-zA-Z][\w.-]{0,14}", nic, re.ASCII) or nic == "lo":
+        raise InputError(f"{nic!r} is not an interface name")
+    rate = network.parse_rate(link_rate) if link_rate else None
+    if not Path("/usr/sbin/sshd").exists():
+        raise InputError("the lab needs sshd, which is not installed; `./dev setup` installs it")
+    down(lab)
+    try:
+        subnet = network.free_subnet()
+        state = LabState(nic, rate, {f"node{number:02}": str(subnet[number]) for number in range(1, count + 1)})
+        _write_files(lab, state)
+        network.build_switch(lab, list(state.addresses), nic, subnet, rate)
+
+        def start(node: str) -> None:
+            network.connect_node(lab, node, nic, f"{state.addresses[node]}/{subnet.prefixlen}", rate)
+            boot(lab, node)
+
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(start, state.addresses))
+        lab.hostfile.write_text("".join(f"{node}\n" for node in state.addresses))
+    except BaseException:
+        down(lab)
+        raise
+
+
+def boot(lab: Lab, node: str) -> None:
+    folder = lab.folder / node
+    for name in ("etc", "etc.work", "root", "home", "tmp", "containers", "log"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    (folder / "tmp").chmod(0o1777)
+    (folder / "ready").unlink(missing_ok=True)
+    isolate = ["unshare", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    argv = ["nsenter", f"--net={NAMESPACES / lab.namespace(node)}", *isolate, "sh", str(_NODE_SCRIPT)]
+    with (folder / "boot.log").open("w") as log:
+        keeper = subprocess.Popen(
+            [*argv, str(lab.folder), node],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
+            start_new_session=True,
+        )
+    (folder / "pid").write_text(str(keeper.pid))
+    deadline = time.monotonic() + 30
+    while not (folder / "ready").exists():
+        if keeper.poll() is not None or time.monotonic() > deadline:
+            raise InputError(f"{node} did not start: {(folder / 'boot.log').read_text().strip()}")
+        time.sleep(0.01)
+
+
+def halt(namespaces: list[str]) -> None:
+    deadline = time.monotonic() + 20
+    while signal_all(namespaces, signal.SIGKILL) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def down(lab: Lab) -> None:
+    """Remove all of a lab. Its parts are found by name, so this works after a crash too."""
+    namespaces = [path.name for path in NAMESPACES.glob(f"{lab.prefix}*")]
+    halt(namespaces)
+    if Path("/sys/class/net", lab.uplink).exists():
+        run("ip", "link", "delete", lab.uplink)
+    if namespaces:
+        run("ip", "-force", "-batch", "-", text="".join(f"netns delete {name}\n" for name in namespaces))
+    for container in lab.folder.glob("*/containers/storage/*-containers/*/"):
+        for hierarchy in (Path("/sys/fs/cgroup"), *Path("/sys/fs/cgroup").iterdir()):
+            with suppress(OSError):
+                (hierarchy / "libpod_parent" / f"libpod-{container.name}").rmdir()
+    if lab.folder.exists():
+        shutil.rmtree(lab.folder)
+    with suppress(OSError):
+        ROOT.rmdir()
+
+
+def _write_files(lab: Lab, state: LabState) -> None:
+    etc = lab.folder / "etc"
+    for folder in (etc / "ssh", etc / "containers", Path("/var/lib/containers")):
+        folder.mkdir(parents=True, exist_ok=True)
+    user_key, host_key = lab.folder / "id_ed25519", etc / "ssh" / "lab_host_key"
+    for key in (user_key, host_key):
+        run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "clusterkit-lab", "-f", str(key))
+    os.chown(user_key, int(os.environ.get("SUDO_UID", 0)), -1)
+    limits = {"files": resource.RLIMIT_NOFILE, "processes": resource.RLIMIT_NPROC}
+    accounts = Path("/etc/passwd").read_text()
+    files = {
+        etc / "hosts": "127.0.0.1 localhost\n" + "".join(f"{ip} {node}\n" for node, ip in state.addresses.items()),
+        etc / "resolv.conf": "nameserver 127.0.0.1\n",
+        etc / "passwd": re.sub(r"(?m)^root:.*", "root:*:0:0:root:/root:/bin/bash", accounts),
+        etc / "shadow": "root:*:1::::::\n",
+        etc / "ssh" / "lab_sshd_config": _SSHD_CONFIG,
+        etc / "ssh" / "lab_authorized_keys": user_key.with_suffix(".pub").read_text(),
+        etc / "containers" / "containers.conf": _CONTAINERS_CONF.format_map(
+            {name: resource.getrlimit(limit)[1] for name, limit in limits.items()}
+        ),
+        lab.folder / "known_hosts": "".join(
+            f"{node},{ip} {host_key.with_suffix('.pub').read_text()}" for node, ip in state.addresses.items()
+        ),
+        lab.folder / "state.json": json.dumps(asdict(state)),
+        lab.ssh_config: "".join(f"Host {node}\n  HostName {ip}\n" for node, ip in state.addresses.items())
+        + f"Host *\n  User root\n  IdentityFile {user_key}\n  IdentitiesOnly yes\n"
+        + f"  UserKnownHostsFile {lab.folder / 'known_hosts'}\n  StrictHostKeyChecking yes\n",
+    }
+    for path, text in files.items():
+        path.write_text(text)

@@ -1,0 +1,163 @@
+"""Check every node, and compare them with each other."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from msgspec import Struct
+
+from clusterkit.deploy.node import SURROUNDINGS, SURVEY
+from clusterkit.errors import InputError
+from clusterkit.facts import checks, gpus, network, system
+from clusterkit.facts.checks import Check, Level
+from clusterkit.facts.probe import Facts, gather
+from clusterkit.facts.summary import summarise
+from clusterkit.hosts.names import fold, group
+from clusterkit.plans.model import Plan
+from clusterkit.remote.cluster import Cluster
+from clusterkit.remote.fanout import fan_out
+from clusterkit.remote.host import Host
+from clusterkit.run.command import named_interface
+
+PROBES = SURVEY | SURROUNDINGS | network.RATE_PROBES | gpus.USER_PROBES | checks.PROBES
+_MUST_MATCH = {"gpus", "nics", "link rate", "mtu"}  # a host that differs in these slows or breaks the job
+_CLOCK_SPREAD = 30
+
+
+class Diagnosis(Struct):
+    check: str
+    level: Level
+    hosts: list[str]
+    evidence: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Examined:
+    host: Host
+    facts: Facts
+    clock_ahead: float
+    host_gpus: int | None  # outside the container, if this is in one
+
+    @property
+    def name(self) -> str:
+        return self.host.name
+
+
+def examine(
+    cluster: Cluster, way_in: Callable[[Host], Host], plan: Plan | None
+) -> tuple[list[Diagnosis], dict[str, Facts]]:
+    def one(host: Host) -> Examined:
+        inner = way_in(host)
+        asked = time.time()
+        facts = gather(inner, PROBES | system.mpi_probe(plan.mpi if plan else None))
+        clock = float(facts["limits"].pairs.get("clock", asked))
+        ahead = clock - min(max(clock, asked), time.time())  # it was read at some time between
+        return Examined(inner, facts, ahead, None if inner is host else len(gpus.gpus(gather(host, gpus.PROBES))))
+
+    outcomes = cluster.each(one, cluster.hosts)
+    nodes = outcomes.values
+    env = {name: value for case in reversed(plan.cases if plan else []) for name, value in case.env.items()}
+    found = [
+        (name, Check("answers", "failed", str(error), "Check its power, link and sshd."))
+        for name, error in outcomes.errors.items()
+    ]
+    for name, node in nodes.items():
+        own = (Check("answers", "ok"), *checks.check_node(node.facts, env), *_against_the_plan(node, plan))
+        found += [(name, check) for check in own]
+    found += [*_drift(nodes), *_reach(nodes, plan)]
+    hosts: dict[Check, list[str]] = {}
+    for name, check in found:
+        hosts.setdefault(check, []).append(name)
+    diagnoses = [Diagnosis(check.name, check.level, names, check.evidence, check.fix) for check, names in hosts.items()]
+    return sorted(diagnoses, key=lambda each: get_args(Level).index(each.level)), {n: x.facts for n, x in nodes.items()}
+
+
+def diagnosis_lines(found: Sequence[Diagnosis], verbose: bool) -> Iterator[str]:
+    for each in found:
+        if verbose or each.level != "ok":
+            yield f"{each.level.upper()}: {each.check}: {fold(each.hosts)}" + (
+                f": {each.evidence}" if each.evidence else ""
+            )
+            yield from [f"  {each.fix}"] if each.fix else []
+    counts = Counter(each.level for each in found)
+    yield ", ".join(f"{counts[level]} {level}" for level in get_args(Level))
+
+
+def _against_the_plan(node: Examined, plan: Plan | None) -> Iterator[Check]:
+    seen = gpus.gpus(node.facts)
+    if node.host_gpus and len(seen) < node.host_gpus:
+        evidence = f"the container sees {len(seen)} of the host's {node.host_gpus}"
+        yield Check("container's GPUs", "failed", evidence, "Install the vendor's container toolkit, and deploy again.")
+    if plan and plan.gpu and not any(plan.gpu in ("any", gpu.vendor) for gpu in seen):
+        yield Check(
+            "plan's GPUs",
+            "failed",
+            f"the plan needs {plan.gpu} GPUs, and there are none",
+            "Use other hosts, or --rehearse.",
+        )
+    if plan and any(case.ranks > 1 or case.all_nodes for case in plan.cases):
+        mpi = system.mpi(node.facts)
+        yield (
+            Check("Open MPI", "ok")
+            if mpi and mpi.version
+            else Check("Open MPI", "failed", "not found", "Install it, or set `mpi:` in the plan.")
+        )
+    if abs(node.clock_ahead) > _CLOCK_SPREAD:
+        yield Check(
+            "clock", "warning", f"{node.clock_ahead / 60:+.0f} min from this machine's", "Start a time service."
+        )
+
+
+def _drift(nodes: Mapping[str, Examined]) -> Iterator[tuple[str, Check]]:
+    def traits(facts: Facts) -> dict[str, str]:
+        bios = {line.rpartition(", ")[2] for line in facts["gpu_pcie"].lines}
+        bios |= {value for path, value in facts["amd_cards"].files.items() if path.endswith("vbios_version")}
+        more = {"library": sorted(set(facts["library"].lines)), "GPU firmware": sorted(bios)}
+        more["NVLinks"] = [str(count) for count in gpus.active_nvlinks(facts) if count]
+        return summarise(facts) | {name: ", ".join(values) for name, values in more.items() if values}
+
+    known = {name: traits(node.facts) for name, node in nodes.items()}
+    for trait in dict.fromkeys(trait for each in known.values() for trait in each):
+        (usual, most), *others = group({name: each.get(trait, "none") for name, each in known.items()})
+        tie = bool(others) and len(others[0][1]) == len(most)
+        level: Level = "failed" if trait in _MUST_MATCH else "warning"
+        for value, names in [(usual, most), *others] if tie else others:
+            evidence = f"{value}, and there is no majority" if tie else f"{value}, where most have {usual}"
+            yield from ((name, Check(f"drift: {trait}", level, evidence, "Make it like the others.")) for name in names)
+        if not tie:
+            yield from ((name, Check(trait, "ok", usual)) for name in most)
+
+
+def _reach(nodes: Mapping[str, Examined], plan: Plan | None) -> Iterator[tuple[str, Check]]:
+    """Each host knocks at the next. A refusal is an answer too, so nothing has to listen."""
+    if len(nodes) < 2:
+        return
+    wanted = (next(filter(None, map(named_interface, plan.cases)), None) or plan.interface) if plan else None
+    try:
+        addresses = network.shared_network({name: node.facts for name, node in nodes.items()}, wanted).addresses
+    except InputError as error:
+        level: Level = "failed" if wanted else "warning"
+        yield from ((name, Check("shared network", level, " ".join(str(error).split()))) for name in nodes)
+        return
+    names = list(nodes)
+    peers = dict(zip(names, names[1:] + names[:1], strict=True))
+
+    def knock(node: Examined) -> Check:
+        peer = peers[node.name]
+        address = addresses[peer].ip.ip
+        result = node.host.run(f"LC_ALL=C exec timeout 3 bash --norc -c ': <>/dev/tcp/{address}/1'")
+        if result.status == 127:
+            return Check("reaches a peer", "could-not-check", "it takes bash")
+        if result.status == 0 or "refused" in result.stderr:
+            return Check("reaches a peer", "ok")
+        fix = "Check both hosts' links and firewalls; `triage` tells which end it is."
+        return Check("reaches a peer", "failed", f"no answer from {peer} ({address})", fix)
+
+    outcomes = fan_out(nodes.values(), knock)
+    yield from outcomes.values.items()
+    yield from (
+        (name, Check("reaches a peer", "could-not-check", str(error))) for name, error in outcomes.errors.items()
+    )

@@ -1,0 +1,139 @@
+"""One command on many hosts, with each distinct answer shown once."""
+
+import difflib
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from clusterkit.console import counted
+from clusterkit.errors import HostError
+from clusterkit.hosts.names import fold, group
+from clusterkit.remote.cluster import Cluster
+from clusterkit.remote.host import Host
+from clusterkit.remote.known_hosts import UnknownHostKey
+from clusterkit.remote.quoting import quote
+from clusterkit.secrets import mask
+
+DEFAULT_TIMEOUT = 300
+_MEMORY = 32 << 20  # for each stream of all hosts together
+_LEAST_KEPT = 32 << 10
+_LONGEST_DIFFED = 2000
+_printing = threading.Lock()
+
+
+class Answer(Struct, frozen=True):
+    exit: int | None
+    stdout: str
+    stderr: str
+    error: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.exit == 0
+
+
+class _Kept:
+    """The start and the end of a stream."""
+
+    def __init__(self, most: int) -> None:
+        self._half, self._head, self._tail, self._total = most // 2, bytearray(), bytearray(), 0
+
+    def add(self, chunk: bytes) -> None:
+        self._total += len(chunk)
+        room = self._half - len(self._head)
+        self._head += chunk[:room]
+        self._tail += chunk[room:]
+        del self._tail[: -self._half]
+
+    def text(self) -> str:
+        lost = self._total - len(self._head) - len(self._tail)
+        gap = f"\n[{lost} bytes left out; --stream shows all]\n".encode() if lost else b""
+        return mask((self._head + gap + self._tail).decode(errors="replace"))
+
+
+class _Streamed(_Kept):
+    """Prints each line as it comes, after its host's name, and keeps none."""
+
+    def __init__(self, name: str, write: Callable[[str], object]) -> None:
+        super().__init__(_LEAST_KEPT)
+        self._name, self._write, self._rest = name, write, b""
+
+    def add(self, chunk: bytes) -> None:
+        lines, newline, self._rest = (self._rest + chunk).rpartition(b"\n")
+        if not newline and len(self._rest) > _LEAST_KEPT:
+            lines, self._rest = self._rest, b""
+        if lines or newline:
+            text = mask(lines.decode(errors="replace")).replace("\n", f"\n{self._name}: ")
+            with _printing:
+                self._write(f"{self._name}: {text}\n")
+                sys.stdout.flush()
+
+    def text(self) -> str:
+        if self._rest:
+            self.add(b"\n")
+        return ""
+
+
+def as_root(way_in: Callable[[Host], Host]) -> Callable[[Host], Host]:
+    """The lease runs under sudo too, or it could not end root's processes. In a container we are root already."""
+    return lambda host: inner if (inner := way_in(host)).wrapper else inner.inside(["sudo", "-n"])
+
+
+def shell_command(command: str) -> str:
+    return f"exec sh -c {quote(command)}"
+
+
+def local_script(text: str, args: Sequence[str]) -> str:
+    """Run a script's text by the interpreter that its first line names."""
+    interpreter = text.partition("\n")[0][2:].strip() if text.startswith("#!") else "sh"
+    return f"""file=$(mktemp) || exit; trap 'rm -f "$file"' EXIT; trap 'exit 143' TERM
+printf %s {quote(text)} >"$file" && {interpreter} "$file" {" ".join(map(quote, args))}"""
+
+
+def execute(
+    cluster: Cluster,
+    hosts: Sequence[Host],
+    way_in: Callable[[Host], Host],
+    script: str,
+    timeout: float | None = None,
+    stream: bool = False,
+) -> dict[str, Answer]:
+    most = max(_MEMORY // len(hosts), _LEAST_KEPT)
+
+    def one(host: Host) -> Answer:
+        out, err = (_Streamed(host.name, file.write) if stream else _Kept(most) for file in (sys.stdout, sys.stderr))
+        try:
+            status = way_in(host).run(script, out=out.add, err=err.add, timeout=timeout or DEFAULT_TIMEOUT).status
+        except UnknownHostKey:
+            raise
+        except HostError as error:
+            return Answer(None, out.text(), err.text(), str(error))
+        return Answer(status, out.text(), err.text())
+
+    outcomes = cluster.each(one, hosts)
+    return {
+        host.name: outcomes.values.get(host.name) or Answer(None, "", "", str(outcomes.errors[host.name]))
+        for host in hosts
+    }
+
+
+def grouped(answers: Mapping[str, Answer]) -> Iterator[str]:
+    """The majority first. An answer that is much like the majority's comes as a diff against it."""
+    camps = sorted(group(answers), key=lambda camp: camp[0].error is not None)
+    usual = camps[0][0].stdout.splitlines()
+    for index, (answer, names) in enumerate(camps):
+        state = f": {answer.error}" if answer.error else f": exit {answer.exit}" if answer.exit else ""
+        lines = answer.stdout.splitlines()
+        changes = _diff(usual, lines) if index and len(names) < len(camps[0][1]) else None
+        yield f"== {fold(names)} ({counted(len(names), 'host')}){state}{', against the majority' if changes else ''}"
+        yield from changes or lines
+        yield from (f"stderr: {line}" for line in answer.stderr.splitlines())
+
+
+def _diff(usual: list[str], lines: list[str]) -> list[str] | None:
+    if not 1 < len(lines) < _LONGEST_DIFFED or len(usual) > _LONGEST_DIFFED:
+        return None
+    changes = [line for line in list(difflib.unified_diff(usual, lines, n=0, lineterm=""))[2:] if line[0] != "@"]
+    return changes if len(changes) <= len(lines) else None

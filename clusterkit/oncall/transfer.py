@@ -1,0 +1,68 @@
+"""put, get and collect."""
+
+import io
+import tarfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from clusterkit import console
+from clusterkit.errors import InputError
+from clusterkit.facts.probe import Facts
+from clusterkit.remote import files
+from clusterkit.remote.cluster import Cluster
+from clusterkit.remote.fanout import Outcomes
+from clusterkit.remote.host import Host
+from clusterkit.secrets import mask, mask_bytes
+
+WayIn = Callable[[Host], Host]
+
+
+@contextmanager
+def _meter(verb: str, total: int | None = None) -> Iterator[files.Progress]:
+    done = 0
+
+    def advance(size: int) -> None:
+        nonlocal done
+        done += size
+        show(f"{verb} {console.size_text(done)}B" + (f" of {console.size_text(total)}B" if total else ""))
+
+    with console.progress(verb) as show:
+        yield advance
+
+
+def put(cluster: Cluster, way_in: WayIn, source: Path, destination: str) -> Outcomes[None]:
+    if not source.exists():
+        raise InputError(f"{source}: no such file or folder")
+    name = source.absolute().name
+    with files.packed_path(source) as archive, _meter("sent", archive.size * len(cluster.live)) as advance:
+        return cluster.each(lambda host: files.put(way_in(host), archive, destination, name, advance))
+
+
+def get(cluster: Cluster, way_in: WayIn, source: str, destination: Path) -> Outcomes[None]:
+    with _meter("received") as advance:
+        return cluster.each(lambda host: files.get(way_in(host), source, destination / host.name, advance))
+
+
+def collect(cluster: Cluster, facts: Mapping[str, Facts], report: str, runs: Sequence[Path], archive: Path) -> None:
+    """Each host's facts and kernel log, doctor's findings, and a run, all with secrets masked."""
+    reached = [host for host in cluster.hosts if host.name in facts]
+    logs = cluster.each(lambda host: host.run("dmesg 2>&1 | tail -n 5000").stdout, reached).values
+    texts = {"doctor.txt": report} | {f"hosts/{name}/kernel.log": log for name, log in logs.items()}
+    for name, readings in facts.items():
+        sections = (f"==== {probe} (exit {r.status})\n{r.text}\n" for probe, r in readings.items() if r.text)
+        texts[f"hosts/{name}/facts.txt"] = "".join(sections)
+    with tarfile.open(archive, "w:gz", compresslevel=3) as tar:
+
+        def add(name: str, data: bytes) -> None:
+            entry = tarfile.TarInfo(f"{archive.name.split('.')[0]}/{name}")
+            entry.size, entry.mtime = len(data), int(time.time())
+            tar.addfile(entry, io.BytesIO(data))
+
+        for name, text in texts.items():
+            add(name, mask(text).encode())
+        for folder in runs:
+            for path in sorted(folder.rglob("*")):
+                if path.is_file() and not path.is_symlink() and path.resolve() != archive.resolve():
+                    add(f"run/{path.relative_to(folder)}", mask_bytes(path.read_bytes()))

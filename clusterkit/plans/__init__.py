@@ -1,0 +1,1 @@
+"""The plan model, and a reader for each format."""

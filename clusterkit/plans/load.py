@@ -1,0 +1,132 @@
+"""Find a plan, and recognise its format by its content."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from clusterkit import secrets
+from clusterkit.errors import InputError, suggestion
+from clusterkit.hosts.text import read_text
+from clusterkit.plans.document import Document
+from clusterkit.plans.model import MAX_CASES, PLACEHOLDER, Case, Plan
+from clusterkit.plans.mpi_options import parse_options
+from clusterkit.plans.native import read_lineage
+from clusterkit.plans.resolve import Origins, choose_system, resolve
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries the shipped plans inside the package; a checkout has them at its top.
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1] / "plans"
+_SUFFIXES = ("", ".yaml", ".yml", ".json")
+_NATIVE_KEY = re.compile(r"""(?m)^\s*\{|^["']?(suites|extends|apiVersion|test_suites)["']?\s*:""")
+
+
+def find_plan(name: str, extended_by: Path | None = None) -> Path:
+    folders = [extended_by.parent if extended_by else Path(), Path("plans"), SHIPPED]
+    found = [
+        path
+        for folder in folders
+        for suffix in _SUFFIXES
+        if os.path.exists(path := folder / os.path.expanduser(name + suffix)) and not path.is_dir()
+    ]
+    # ainic.yaml may extend the shipped plan of the same name.
+    others = [path for path in found if not (extended_by and path.samefile(extended_by))]
+    if found:
+        return (others or found)[0]
+    if "/" in name or name.endswith(_SUFFIXES[1:]):
+        raise InputError(f"{name}: no such plan file")
+    known = {path.stem for folder in folders[1:] for path in folder.glob("*.y*ml")}
+    raise InputError(f"unknown plan {name!r}; {suggestion(name, known)}")
+
+
+def load_plan(given: str, system: str | None = None, origins: Origins | None = None) -> Plan:
+    """`given` is a path, a name, or an mpirun line."""
+    if re.match(r"\s*(\S+=\S* +)*(\S*/)?mpi(run|exec)\s", given) and not os.path.exists(given):
+        return checked(_from_mpirun(given, "--plan", "mpirun", system), "--plan")
+    path = find_plan(given)
+    text = read_text(path)
+    if not _NATIVE_KEY.search(text):
+        from clusterkit.plans.mpirun_line import holds_mpirun
+
+        if holds_mpirun(text):
+            return checked(_from_mpirun(text, str(path), path.stem, system), str(path))
+    return checked(_from_document(Document.parse(str(path), text), path, system, origins), str(path))
+
+
+def _from_mpirun(text: str, source: str, name: str, system: str | None) -> Plan:
+    from clusterkit.plans.mpirun_line import read_mpirun_lines
+
+    choose_system([], system, source)
+    return Plan(name=name, cases=read_mpirun_lines(text, source, os.environ))
+
+
+def _from_document(document: Document, path: Path, system: str | None, origins: Origins | None) -> Plan:
+    data = document.data
+    if isinstance(data, tuple) or (isinstance(data, dict) and "apiVersion" in data):
+        from clusterkit.plans.volcano import is_volcano_job, read_volcano_job
+
+        choose_system([], system, document.name)
+        for part in filter(is_volcano_job, data if isinstance(data, tuple) else [data]):
+            return read_volcano_job(Document(document.name, document.text, part), path.stem)
+    if not isinstance(data, dict) or "apiVersion" in data:
+        raise InputError(f"{path}: not a plan: expected suites, an RCCL runner plan, a Volcano Job or mpirun lines")
+    if "test_configurations" in data or "test_suites" in data:
+        from clusterkit.plans.amd import read_runner_plan
+
+        return read_runner_plan(document, path.stem, system)
+    suites = data.get("suites")
+    if "bench_args" in data or (isinstance(suites, list) and any(isinstance(s, dict) and "bins" in s for s in suites)):
+        from clusterkit.plans.device_api import read_matrix
+
+        choose_system([], system, document.name)
+        return read_matrix(document, path.stem)
+    return resolve(read_lineage(document, path, find_plan), path.stem, system, origins)
+
+
+def checked(plan: Plan, source: str) -> Plan:
+    """Refuse now what would otherwise fail on the hosts."""
+    if not 0 < len(plan.cases) <= MAX_CASES:
+        raise InputError(f"{source}: " + (f"more than the limit of {MAX_CASES:,} cases" if plan.cases else "no cases"))
+    for name, build in plan.builds.items():
+        if build.recipe == "generic" and not (build.source and build.script):
+            raise InputError(f"{source}: build {name!r} needs a source and a script")
+        for need in set(build.needs) - plan.builds.keys():
+            raise InputError(f"{source}: build {name!r} needs {need!r}; {suggestion(need, plan.builds)}")
+        secrets.remember(build.env)
+    try:
+        TopologicalSorter({name: build.needs for name, build in plan.builds.items()}).prepare()
+    except CycleError as error:
+        raise InputError(f"{source}: builds need each other: {' -> '.join(error.args[1])}") from None
+    places = {"dir.work", "dir.logs", *(f"build.{name}" for name in plan.builds)}
+    seen: Counter[str] = Counter()
+    for case in plan.cases:
+        for problem in _problems(case, places):
+            raise InputError(f"{source}: case {case.title!r}: {problem}")
+        seen[case.title] += 1
+        if seen[case.title] > 1:  # records, resume and compare know a case by its title
+            case.name += f" #{seen[case.title]}"
+    for env in {tuple(case.env.items()) for case in plan.cases}:
+        secrets.remember(dict(env))
+    return plan
+
+
+def _problems(case: Case, places: set[str]) -> Iterator[str]:
+    texts = " ".join([case.name, case.binary, case.cwd or "", *case.args, *case.env.values(), *case.binary_dirs])
+    if "${" in texts:
+        for place in set(PLACEHOLDER.findall(texts)) - places:
+            yield f"unknown path ${{{place}}}; {suggestion(place, places)}"
+        if "${matrix." in texts:
+            yield "it refers to a matrix, and has none"
+    for name in case.env:
+        if not (name.isidentifier() and name.isascii()):
+            yield f"{name!r} cannot be the name of a variable"
+    try:
+        parse_options(case.mpi_args)
+        for pattern in (case.expect.pattern, case.expect.forbid) if case.expect else ():
+            re.compile(pattern or "")
+    except InputError as error:
+        yield str(error)
+    except re.error as error:
+        yield f"expect: {error.pattern!r} is not a regular expression: {error.msg}"

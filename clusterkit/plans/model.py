@@ -1,0 +1,162 @@
+"""A resolved plan: what every format is read into, and all that the stages see."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+MAX_CASES = 20_000
+USUAL_GPUS = 8  # shown for "one rank a GPU" until the hosts have been seen
+HOST_IMAGE = "host"  # not pulled: an image made on each host around its own /usr
+
+Kind = Literal["perf", "gtest", "pytest", "command"]
+Gpu = Literal["nvidia", "amd", "any"]
+Recipe = Literal["generic", "nccl", "nccl-tests", "rccl", "rccl-tests", "mscclpp", "cpu-tests"]
+VariableName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
+Positive = Annotated[int, Meta(ge=1, le=1_000_000)]
+Measure = Annotated[float, Meta(gt=0)]
+Size = Annotated[str, Meta(pattern=r"^\d+[KMGkmg]?$")]
+
+# Paths that only a host can supply. They stay in a plan's values until a case starts.
+PLACEHOLDER = re.compile(r"\$\{(build\.[\w-]+|dir\.\w+)\}")
+
+
+class Section(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Expect(Section):
+    """What a case must show, beyond a correct result."""
+
+    min_busbw: Measure | None = None
+    min_busbw_at: dict[Size, Measure] = {}
+    max_latency_us: Measure | None = None
+    counters: dict[Label, Literal["rises", "steady"]] = {}
+    transport: Literal["rdma", "tcp"] | None = None
+    pattern: str | None = None
+    forbid: str | None = None
+
+
+class Container(Section):
+    image: str | None = None
+    engine: Literal["docker", "podman", "apptainer"] | None = None
+    mounts: list[str] = []
+    devices: list[str] = []
+    privileged: bool = False
+    options: list[str] = []
+
+
+class Build(Section):
+    """One thing to compile. Its name is its recipe, unless it gives `recipe` or `script`."""
+
+    recipe: Recipe | None = None
+    source: str | None = None
+    ref: str | None = None
+    subdir: str | None = None
+    flags: list[str] = []
+    env: dict[VariableName, str] = {}
+    needs: list[Label] = []
+    script: str | None = None
+    gpu: Gpu | None = None
+
+
+class Upload(Section):
+    source: str
+    to: str
+
+
+class Lifecycle(Section):
+    """Local shell commands that start the machines before deploy, and stop them at teardown."""
+
+    start: str | None = None
+    stop: str | None = None
+    env: dict[VariableName, str] = {}
+    wait: Positive = 600
+
+
+class Slurm(Section):
+    nodes: Positive | None = None
+    account: str | None = None
+    reservation: str | None = None
+    qos: str | None = None
+    time: str | None = None
+    nodelist: str | None = None
+    exclude: str | None = None
+    gpus: Positive | None = None
+
+
+class Kubernetes(Section):
+    nodes: Positive | None = None
+    gpus: Positive | None = None
+    queue: str | None = None
+    rdma_resource: str | None = None
+    node_selector: dict[str, str] = {}
+    tolerations: list[dict[str, str]] = []
+    wait: Positive = 600
+    expire_hours: Positive = 12
+
+
+class Case(Struct, kw_only=True):
+    suite: str
+    name: str
+    binary: str
+    args: list[str] = []
+    kind: Kind = "command"
+    nodes: int = 1
+    ranks: int = 1
+    all_nodes: bool = False  # then `nodes` is 1, and `ranks` is a node's, until `sized`
+    rank_per_gpu: bool = False
+    timeout: int = 0
+    env: dict[str, str] = {}
+    unset: list[str] = []
+    debug_env: dict[str, str] = {}
+    mpi_args: list[str] = []
+    expect: Expect | None = None
+    image: str | None = None
+    binary_dirs: list[str] = []
+    cwd: str | None = None
+    python: str | None = None
+    requirements: str | None = None
+    allow_skip: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.suite}/{self.name}"
+
+    @property
+    def program(self) -> str:
+        return PurePosixPath(self.binary).name
+
+    def ranks_by_node(self) -> list[int]:
+        share, extra = divmod(self.ranks, self.nodes)
+        return [share + (index < extra) for index in range(self.nodes)]
+
+
+class Plan(Struct, kw_only=True):
+    name: str
+    cases: list[Case]
+    description: str = ""
+    system: str | None = None
+    gpu: Gpu | None = None
+    container: Container | None = None
+    builds: dict[str, Build] = {}
+    uploads: list[Upload] = []
+    setup: list[str] = []
+    lifecycle: Lifecycle | None = None
+    mpi: str | None = None
+    interface: str | None = None
+    slurm: Slurm | None = None
+    kubernetes: Kubernetes | None = None
+    rehearsal: bool = False
+    left_out: dict[str, str] = {}  # titles of the cases that a rehearsal cannot run, and why
+
+    @property
+    def images(self) -> list[str | None]:
+        """Each place where cases run; None is the bare host."""
+        return list(dict.fromkeys(case.image for case in self.cases))
+
+
+def default_kind(binary: str) -> Kind:
+    return "perf" if re.search(r"_perf(_mpi)?$", binary) else "command"

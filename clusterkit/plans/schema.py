@@ -1,0 +1,133 @@
+"""A native plan as it is written. `resolve` turns it into the model."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from clusterkit.plans.model import (
+    Build,
+    Container,
+    Expect,
+    Gpu,
+    Kind,
+    Kubernetes,
+    Label,
+    Lifecycle,
+    Positive,
+    Section,
+    Slurm,
+    Upload,
+    VariableName,
+)
+
+Words = str | list[str]
+Env = dict[VariableName, str | None]
+
+
+class Count(int):
+    """A number, or a word that leaves it to the hosts, held as 0."""
+
+    word = ""
+
+
+class Nodes(Count):
+    word = "all"
+
+
+class RanksPerNode(Count):
+    word = "gpus"
+
+
+def read_count(kind: type, value: Any) -> Count:
+    assert issubclass(kind, Count)
+    if value == kind.word:
+        return kind(0)
+    if isinstance(value, str) and value.isdecimal() and 0 < float(value) <= 100_000:
+        return kind(value)
+    raise ValueError(f"expected a number from 1 to 100000 or {kind.word!r}, got {value!r}")
+
+
+class Matrix(Section):
+    """A case is repeated for every combination of these values."""
+
+    image: list[str] | None = None
+    nodes: list[Nodes] | None = None
+    binary: list[str] | None = None
+    args: list[Words] | None = None
+    env: dict[VariableName, list[str | None]] = {}
+
+
+class Settings(Section):
+    """Case settings. They may stand on the plan, a system, a suite or a case, and the innermost wins."""
+
+    description: str | None = None
+    binary: str | None = None
+    args: Words | None = None
+    kind: Kind | None = None
+    nodes: Nodes | None = None
+    ranks_per_node: RanksPerNode | None = None
+    ranks: Positive | None = None
+    timeout: Annotated[int, Meta(ge=0)] | None = None
+    env: Env | None = None
+    debug_env: Env | None = None
+    mpi_args: Words | None = None
+    expect: Expect | None = None
+    matrix: Matrix | None = None
+    image: str | None = None
+    binary_dirs: list[str] | None = None
+    cwd: str | None = None
+    python: str | None = None
+    requirements: str | None = None
+    allow_skip: bool | None = None
+
+
+class CaseEntry(Settings, kw_only=True):
+    name: str | None = None
+    enabled: bool = True
+
+
+class Suite(Settings, kw_only=True):
+    name: str
+    enabled: bool | None = None
+    cases: list[CaseEntry] | None = None
+
+
+class PlanFile(Settings):
+    """A clusterkit plan."""
+
+    name: str | None = None
+    extends: Words | None = None
+    gpu: Gpu | None = None
+    container: Container | str | None = None
+    build: dict[Label, Build | None] | None = None
+    uploads: list[Upload] | None = None
+    setup: list[str] | None = None
+    lifecycle: Lifecycle | None = None
+    mpi: str | None = None
+    interface: str | None = None
+    slurm: Slurm | None = None
+    kubernetes: Kubernetes | None = None
+    systems: dict[str, Settings] | None = None
+    suites: list[Suite] | None = None
+
+
+def json_schema() -> dict[str, Any]:
+    def count(kind: type) -> dict[str, Any]:
+        assert issubclass(kind, Count)
+        return {"anyOf": [{"type": "integer", "minimum": 1}, {"const": kind.word}]}
+
+    def as_an_editor_sees_it(part: Any) -> Any:
+        """Editors guess YAML's types, and know nothing of ${VAR}."""
+        if isinstance(part, list):
+            return [as_an_editor_sees_it(item) for item in part]
+        if not isinstance(part, dict):
+            return part
+        if part.get("type") == "string":
+            return part | {"type": ["string", "number", "boolean"]}
+        if part.get("type") in ("integer", "number", "boolean"):
+            return {"anyOf": [part, {"type": "string", "pattern": r"\$\{"}]}
+        return {key: as_an_editor_sees_it(value) for key, value in part.items()}
+
+    schema = as_an_editor_sees_it(msgspec.json.schema(PlanFile, schema_hook=count))
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -1,0 +1,110 @@
+"""The hosts of one chain of tasks, and their connections."""
+
+import resource
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from clusterkit import console
+from clusterkit.errors import ClusterError, HostError
+from clusterkit.hosts.hostfile import HostSpec
+from clusterkit.hosts.names import fold, folded_lines
+from clusterkit.remote.fanout import Background, Outcomes, fan_out
+from clusterkit.remote.host import Host
+from clusterkit.remote.known_hosts import KnownHosts, UnknownHostKey
+from clusterkit.remote.link import CommandLink, Link
+from clusterkit.remote.shell import BEAT
+
+Value = TypeVar("Value")
+
+
+class Scheduler(Protocol):
+    """Slurm or Kubernetes, when the hosts are theirs."""
+
+    def obituary(self) -> str | None:
+        """Why the job has ended, if it has."""
+
+    def release(self) -> None:
+        """At teardown: give the hosts back."""
+
+
+class Cluster:
+    def __init__(self, hosts: Sequence[Host], scheduler: Scheduler | None = None) -> None:
+        self.hosts = list(hosts)
+        self.scheduler = scheduler
+        self.hosts_are_containers = False  # as pods are
+        self.dropped: dict[str, HostError] = {}
+        self.cleanup = ExitStack()
+        self._known_hosts: KnownHosts | None = None
+        self._closing = threading.Event()
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
+        Background(self._keep_shells)
+
+    @classmethod
+    def over_ssh(cls, specs: Sequence[HostSpec], ssh_config: Path | None, accept_new: bool) -> "Cluster":
+        def is_local(spec: HostSpec) -> bool:
+            return spec.address == "localhost" and not (spec.user or spec.port)
+
+        if all(map(is_local, specs)):
+            return cls([Host(spec.name, CommandLink(), spec.slots) for spec in specs])
+        from clusterkit.remote.ssh import SshLink, SshRoutes
+
+        routes = SshRoutes(ssh_config, accept_new)
+        links: list[Link] = [CommandLink() if is_local(spec) else SshLink(spec, routes) for spec in specs]
+        cluster = cls([Host(spec.name, link, spec.slots) for spec, link in zip(specs, links, strict=True)])
+        for host, spec in zip(cluster.hosts, specs, strict=True):
+            host.line = spec.line
+        cluster._known_hosts = routes.known_hosts
+        cluster.cleanup.callback(routes.close)
+        return cluster
+
+    @property
+    def live(self) -> list[Host]:
+        return [host for host in self.hosts if host.name not in self.dropped]
+
+    def each(self, work: Callable[[Host], Value], hosts: Iterable[Host] | None = None) -> Outcomes[Value]:
+        """Do `work` on every live host at once. Unknown host keys get one question for all."""
+        chosen = self.live if hosts is None else list(hosts)
+        outcomes = fan_out(chosen, work)
+        while strangers := self._accept_keys(outcomes.errors):
+            again = fan_out((host for host in chosen if host.name in strangers), work)
+            values = outcomes.values | again.values
+            others = {name: error for name, error in outcomes.errors.items() if name not in strangers}
+            ordered = {host.name: values[host.name] for host in chosen if host.name in values}
+            outcomes = Outcomes(ordered, others | again.errors)
+        return outcomes
+
+    def survivors(self, outcomes: Outcomes[Value]) -> dict[str, Value]:
+        """Go on without the hosts that failed, having named them."""
+        self.dropped |= outcomes.errors
+        if outcomes.errors and not outcomes.values:
+            raise ClusterError(folded_lines(outcomes.errors))
+        if outcomes.errors:
+            console.say(f"error: {folded_lines(outcomes.errors)}\ngoing on without {fold(outcomes.errors)}")
+        return outcomes.values
+
+    def close(self) -> None:
+        self._closing.set()
+        for host in self.hosts:
+            host.close_shells()
+            host.link.close()
+        self.cleanup.close()
+
+    def _accept_keys(self, errors: dict[str, HostError]) -> set[str]:
+        unknown = {name: error for name, error in errors.items() if isinstance(error, UnknownHostKey)}
+        if not (unknown and self._known_hosts):
+            return set()
+        listing = folded_lines({name: error.fingerprint for name, error in unknown.items()})
+        if not console.confirm(f"{listing}\nThese host keys are not known. Trust them?"):
+            return set()
+        for error in set(unknown.values()):
+            self._known_hosts.accept(error)
+        return set(unknown)
+
+    def _keep_shells(self) -> None:
+        while not self._closing.wait(BEAT):
+            for host in self.hosts:
+                host.keep()

@@ -1,0 +1,151 @@
+"""A place to run scripts: a host, or a container or sudo on it."""
+
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from clusterkit.errors import HostError, HostLost
+from clusterkit.remote.fanout import Background, interrupted
+from clusterkit.remote.link import Link, Pipe
+from clusterkit.remote.quoting import BOOTSTRAP, first_line, join
+from clusterkit.remote.shell import Shell, Sink, Stopped, TimedOut
+
+DEFAULT_TIMEOUT = 60.0
+TRANSFER_TIMEOUT = 3600.0
+_SHELL_TIMEOUT = 30.0
+_PING_TIMEOUT = 10.0
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    stdout: str
+    stderr: str
+
+    def checked(self, doing: str) -> str:
+        if self.status:
+            lines = (self.stderr.strip() or self.stdout.strip()).splitlines()
+            raise HostError(f"could not {doing}: {' '.join(lines[-3:]) or f'exit status {self.status}'}")
+        return self.stdout
+
+
+class Host:
+    def __init__(self, name: str, link: Link, slots: int | None = None, wrapper: Sequence[str] = ()) -> None:
+        self.name, self.link, self.slots = name, link, slots
+        self.wrapper = tuple(wrapper)
+        self.line = name  # as a hostfile would list it
+        self._lock = threading.Lock()
+        self._idle: list[Shell] = []
+        self._reserved: list[Shell] = []
+        self._inner: dict[tuple[str, ...], Host] = {}
+
+    def inside(self, wrapper: Sequence[str]) -> "Host":
+        """The same host behind a command such as `podman exec -i NAME`, on the same connection."""
+        words = (*self.wrapper, *wrapper)
+        with self._lock:
+            return self._inner.setdefault(words, Host(self.name, self.link, self.slots, words))
+
+    def run(
+        self,
+        script: str,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        out: Sink | None = None,
+        err: Sink | None = None,
+        stop: threading.Event | None = None,
+        sweep: bool = False,
+    ) -> Result:
+        """Run a POSIX script. Output goes to `out` and `err` as it comes, or else into the result."""
+        stdout, stderr = bytearray(), bytearray()
+        shell = self._take()
+        status = shell.run(script, out or stdout.extend, err or stderr.extend, timeout, stop, sweep)
+        with self._lock:
+            self._idle.append(shell)
+        return _result(status, stdout, stderr)
+
+    def ping(self) -> None:
+        """Raise HostLost soon if the host is frozen, where a job would wait for its whole lease."""
+        answer = Background(lambda: self.run(":"))
+        if not answer.done.wait(_PING_TIMEOUT):
+            raise HostLost(f"does not answer within {_PING_TIMEOUT:g} s")
+        answer.result()
+
+    def hold(self, script: str) -> tuple[Result, Shell]:
+        """Run a script in a shell of its own. What it leaves in the background lives until that shell closes."""
+        stdout, stderr = bytearray(), bytearray()
+        shell = self._take()
+        status = shell.run(script, stdout.extend, stderr.extend, DEFAULT_TIMEOUT, None, False)
+        with self._lock:
+            self._reserved = [*(kept for kept in self._reserved if not kept.closed), shell]
+        return _result(status, stdout, stderr), shell
+
+    def feed(self, script: str, chunks: Iterable[bytes]) -> Result:
+        """Run a script that reads `chunks` on stdin. It needs no lease: it ends with its input."""
+        stdout, stderr = bytearray(), bytearray()
+        pipe = self._open()
+        try:
+            with suppress(HostLost):  # a script that gave up has said why on stderr
+                pipe.write(first_line(script))
+                for chunk in chunks:
+                    if interrupted.is_set():
+                        raise Stopped("stopped")
+                    pipe.write(chunk)
+            pipe.end_input()
+            deadline = time.monotonic() + 2 * DEFAULT_TIMEOUT
+            while (output := pipe.read(1)) is not None:
+                stdout += output[0]
+                stderr += output[1]
+                if interrupted.is_set() or time.monotonic() > deadline:
+                    raise TimedOut("did not finish receiving")
+            status = pipe.status()
+        finally:
+            pipe.close()
+        if status is None:
+            raise HostLost("the connection was lost")
+        return _result(status, stdout, stderr)
+
+    def keep(self) -> None:
+        with self._lock:
+            kept: list[Shell | Host] = [*self._idle, *self._reserved, *self._inner.values()]
+        for each in kept:
+            each.keep()
+
+    def leave_wrappers(self) -> None:
+        """Close the shells in containers, before those are removed."""
+        with self._lock:
+            inner = list(self._inner.values())
+        for host in inner:
+            host.close_shells()
+
+    def close_shells(self) -> None:
+        self.leave_wrappers()
+        with self._lock:
+            shells, self._idle, self._reserved = self._idle + self._reserved, [], []
+        for shell in shells:
+            shell.close()
+
+    def _take(self) -> Shell:
+        if interrupted.is_set():
+            raise Stopped("stopped")
+        while True:
+            with self._lock:
+                if not self._idle:
+                    break
+                shell = self._idle.pop()
+            if shell.usable():
+                return shell
+            shell.close()
+        return Shell(self._open(), _SHELL_TIMEOUT)
+
+    def _open(self) -> Pipe:
+        pipe = self.link.open()
+        if self.wrapper:
+            with suppress(HostLost):  # the first read will tell why
+                pipe.write(first_line(f"exec {join([*self.wrapper, *BOOTSTRAP])}"))
+        return pipe
+
+
+def _result(status: int, stdout: bytearray, stderr: bytearray) -> Result:
+    return Result(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))

@@ -1,0 +1,62 @@
+# Keeps a worker shell alive while the controller is heard from, and then ends all that the worker started.
+# The controller sets $mark and $ttl. Our own processes are found by session and by label, never by name.
+
+helpers='mark='$mark'
+finish() { printf "\036%s %s\n" "$mark" "$1"; printf "\036%s end\n" "$mark" >&2; }
+labelled() { for file in $(grep -ls "CLUSTERKIT_LEASE=$mark" /proc/[0-9]*/environ); do
+  file=${file%/*}; echo "${file##*/}"; done; }
+sweep() { kill -KILL $(labelled) 2>/dev/null; }'
+eval "$helpers"
+
+session() {
+  for file in $(grep -lsE "\) [^Z] [0-9]+ [0-9]+ $worker " /proc/[0-9]*/stat); do
+    file=${file%/*}; echo "${file##*/}"
+  done
+}
+
+# Passes jobs on to the worker, and turns the controller's other words into signals.
+listen() {
+  printf '%s\n' "$helpers"
+  while IFS= read -r line; do
+    case $line in
+      "$mark beat") kill -USR1 $$; printf '\036%s beat\n' "$mark" >&2 ;;
+      "$mark idle") kill -USR1 $$ ;;
+      "$mark bye") kill -USR2 $$; return ;;
+      *) printf '%s\n' "$line" ;;
+    esac
+  done
+  kill -TERM $$ 2>/dev/null
+}
+
+ended=
+trap : USR1
+trap 'ended=idle' USR2
+trap 'ended=busy' TERM HUP INT
+exec 3<&0
+listen <&3 | setsid sh 3<&- &
+worker=$!
+exec </dev/null >/dev/null 2>&1 3<&-
+
+# A signal cuts the wait short, so the timer runs out only in silence.
+while [ -z "$ended" ]; do
+  sleep "$ttl" &
+  timer=$!
+  [ -z "$ended" ] && wait "$timer" && ended=busy
+  kill -KILL "$timer"
+done
+trap '' TERM HUP INT USR1 USR2
+
+if [ "$ended" = idle ]; then
+  kill -KILL "-$worker"
+  exit 0
+fi
+left=$(session)
+kill -TERM $left
+kill -CONT $left
+for _ in 1 2 3 4 5 6 7 8 9 10; do
+  [ -n "$(session)" ] || break
+  sleep 0.2
+done
+kill -KILL "-$worker" $(session)
+sweep
+exit 0

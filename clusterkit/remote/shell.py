@@ -1,0 +1,149 @@
+"""A shell that stays open on a host, runs one job at a time, and holds a lease (see lease.sh)."""
+
+import re
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from clusterkit.errors import HostError, HostLost
+from clusterkit.remote.fanout import interrupted
+from clusterkit.remote.link import SILENCE_LIMIT, Pipe
+from clusterkit.remote.quoting import encode, first_line, quote
+
+BEAT = 4.0
+Sink = Callable[[bytes], object]
+_LEASE = re.sub(r"(?m)^\s*(#.*\n)?", "", Path(__file__).with_name("lease.sh").read_text())
+_TICK = 0.5
+_LONGEST_SWEEP = 4.0
+
+
+class Stopped(HostError):
+    """The job was ended on request."""
+
+
+class TimedOut(Stopped):
+    """The job was ended at its deadline."""
+
+
+class ShellEnded(HostLost):
+    """The shell went away: its container stopped, or the connection did."""
+
+
+class _Stream:
+    """Passes a job's output on, and takes out the marks that the lease puts in it."""
+
+    def __init__(self, mark: str, sink: Sink) -> None:
+        self._marks = re.compile(rb"\x1e%b (\w+)\n" % mark.encode())
+        self._start = b"\x1e" + mark.encode()
+        self._sink = sink
+        self._held = b""
+        self.ending: bytes | None = None
+
+    def feed(self, chunk: bytes) -> None:
+        data, self._held = self._held + chunk, b""
+        while self.ending is None and data:
+            if mark := self._marks.search(data):
+                text, data = data[: mark.start()], data[mark.end() :]
+                self.ending = None if mark[1] == b"beat" else mark[1]
+            else:
+                cut = data.rfind(b"\x1e", -len(self._start) - 8)
+                if cut >= 0 and self._start.startswith(data[cut : cut + len(self._start)]):
+                    data, self._held = data[:cut], data[cut:]
+                text, data = data, b""
+            if text:
+                self._sink(text)
+
+
+class Shell:
+    def __init__(self, pipe: Pipe, timeout: float) -> None:
+        self._pipe = pipe
+        self._mark = secrets.token_hex(8)
+        self._writing = threading.Lock()
+        self._last_beat = time.time()  # the wall clock, which goes on while a laptop sleeps
+        self._busy = False
+        self.closed = False
+        # Whatever the login prints comes before the first mark.
+        greeting = first_line(f"mark={self._mark} ttl={SILENCE_LIMIT}\n{_LEASE}") + b"finish 0\n"
+        complaints = bytearray()
+        try:
+            self._exchange(greeting, lambda _: None, complaints.extend, timeout, None)
+        except TimedOut:
+            raise HostLost(f"no shell started within {timeout:g} s") from None
+        except ShellEnded:
+            lines = complaints.decode(errors="replace").strip().splitlines()
+            raise ShellEnded(lines[-1] if lines else "the connection was closed before a shell started") from None
+
+    def run(self, script: str, out: Sink, err: Sink, timeout: float, stop: threading.Event | None, sweep: bool) -> int:
+        """With `sweep`, nothing that the script started outlives it, not even in a session of its own."""
+        if sweep:
+            job = f"(export CLUSTERKIT_LEASE=$mark; eval {quote(script)}) </dev/null; set -- $?; sweep; finish $1\n"
+        else:
+            job = f"(eval {quote(script)}) </dev/null; finish $?\n"
+        return self._exchange(encode(job), out, err, timeout, stop)
+
+    def usable(self) -> bool:
+        """Whether an idle shell is still there. Late output of an earlier job is dropped."""
+        fresh = time.time() - self._last_beat < SILENCE_LIMIT - 2 * BEAT
+        return not self.closed and fresh and self._pipe.read(0) is not None
+
+    def keep(self) -> None:
+        """Renew an idle shell's lease. A busy one is renewed by the thread that waits for it."""
+        if not (self._busy or self.closed):
+            with suppress(HostLost):
+                self._beat("idle")
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        with suppress(HostLost):
+            if not self._busy:
+                self._write(f"{self._mark} bye\n".encode())
+            self._pipe.end_input()
+            deadline = time.monotonic() + _LONGEST_SWEEP
+            while self._busy and time.monotonic() < deadline and self._pipe.read(_TICK) is not None:
+                pass
+            if self._busy and time.monotonic() < deadline:
+                self._pipe.status()  # comes after the sweep
+        self._pipe.close()
+
+    def _exchange(self, job: bytes, out: Sink, err: Sink, timeout: float, stop: threading.Event | None) -> int:
+        stdout, stderr = _Stream(self._mark, out), _Stream(self._mark, err)
+        started = heard = time.monotonic()
+        self._busy = True
+        try:
+            with suppress(HostLost):  # what the other end said before it went is still worth reading
+                self._write(job)
+            while stdout.ending is None or stderr.ending is None:
+                now = time.monotonic()
+                if interrupted.is_set() or (stop and stop.is_set()):
+                    raise Stopped("stopped")
+                if now - started >= timeout:
+                    raise TimedOut(f"timed out after {timeout:g} s")
+                if now - heard > SILENCE_LIMIT:
+                    raise HostLost(f"stopped answering for {SILENCE_LIMIT} s")
+                self._beat("beat")
+                chunks = self._pipe.read(min(_TICK, started + timeout - now))
+                if chunks is None:
+                    raise ShellEnded("the connection was lost")
+                if any(chunks):
+                    stdout.feed(chunks[0])
+                    stderr.feed(chunks[1])
+                    heard = time.monotonic()
+        except BaseException:
+            self.close()
+            raise
+        self._busy = False
+        return int(stdout.ending)
+
+    def _beat(self, word: str) -> None:
+        if time.time() - self._last_beat >= BEAT:
+            self._write(f"{self._mark} {word}\n".encode())
+            self._last_beat = time.time()
+
+    def _write(self, data: bytes) -> None:
+        with self._writing:
+            self._pipe.write(data)

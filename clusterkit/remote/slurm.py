@@ -1,0 +1,155 @@
+"""Hosts from Slurm, with shells through srun: no SSH."""
+
+import os
+import re
+import subprocess
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from clusterkit import console
+from clusterkit.errors import ClusterError, InputError
+from clusterkit.hosts.names import expand
+from clusterkit.plans.model import Slurm
+from clusterkit.remote.cluster import Cluster
+from clusterkit.remote.fanout import Background
+from clusterkit.remote.host import Host
+from clusterkit.remote.link import CommandLink
+
+_ENDINGS = {"CANCELLED": "was cancelled", "PREEMPTED": "was pre-empted", "TIMEOUT": "ran out of time"}
+_NEVER_STARTS = re.compile(r"PartitionConfig|PartitionNodeLimit|PartitionTimeLimit|BadConstraints|Invalid")
+
+
+def allocation_flags(partition: str, settings: Slurm, nodes: int) -> list[str]:
+    """For salloc and sbatch alike. Whole nodes, since a shared one would spoil the figures."""
+    named = {key: getattr(settings, key) for key in ("account", "reservation", "qos", "time", "nodelist", "exclude")}
+    named |= {"partition": partition, "gpus-per-node": settings.gpus}
+    return [
+        f"--nodes={nodes}",
+        "--exclusive",
+        "--mem=0",
+        *(f"--{key}={value}" for key, value in named.items() if value),
+    ]
+
+
+class SlurmJob:
+    def __init__(self, number: str, holder: subprocess.Popen[str] | None = None) -> None:
+        self.number, self._holder = number, holder
+        self._pmix: bool | None = None
+        self._lock = threading.Lock()
+
+    def cluster(self) -> Cluster:
+        nodes = self._show().get("NodeList", "")
+        if reason := self.obituary():
+            raise ClusterError(reason)
+        names = [name for part in re.findall(r"(?:\[[^\]]*\]|[^,])+", nodes) for name in expand(part)]
+
+        def link(name: str) -> CommandLink:
+            words = [*self._srun([name], 1), "--cpu-bind=none", "--mpi=none", "--quiet"]
+            return CommandLink(words, [*words, "--pty"])
+
+        cluster = Cluster([Host(name, link(name)) for name in names], self)
+        cluster.cleanup.callback(self.release)
+        return cluster
+
+    def ranks_words(self, hosts: Sequence[str], ranks: int, binding: str) -> list[str]:
+        return [*self._srun(hosts, ranks), "--mpi=pmix", f"--cpu-bind={binding}", "--kill-on-bad-exit"]
+
+    def serves_pmix(self, host: Host, mpi_exports: str) -> bool:
+        with self._lock:
+            if self._pmix is None:
+                listed = _slurm("srun", "--mpi=list")
+                clients = host.run(f"{mpi_exports}ompi_info --parsable").stdout
+                built_in = re.search(r"mca:pmix:(ext|pmix)\w*:|ompi:version:full:[5-9]", clients)
+                self._pmix = "pmix" in listed.stdout + listed.stderr and bool(built_in)
+            return self._pmix
+
+    def obituary(self) -> str | None:
+        job = self._show()
+        state = job.get("JobState", "gone")
+        if state == "COMPLETING":  # which hides the state that it ends in
+            preempted = job.get("PreemptTime", "None") != "None"
+            state = "TIMEOUT" if job.get("Reason") == "TimeLimit" else "PREEMPTED" if preempted else "CANCELLED"
+        return None if state == "RUNNING" else f"Slurm job {self.number} {_ENDINGS.get(state, f'has ended ({state})')}"
+
+    def release(self) -> None:
+        """Only an allocation of our own."""
+        if holder := self._holder:
+            self._holder = None
+            with suppress(subprocess.TimeoutExpired):
+                holder.communicate(timeout=5)
+            if holder.poll() is None:
+                _slurm("scancel", self.number)
+            console.say(f"released Slurm job {self.number}")
+
+    def _srun(self, hosts: Sequence[str], tasks: int) -> list[str]:
+        """A step that overlaps the others and sees all of the job's CPUs, memory and GPUs on its nodes."""
+        # The job's own task settings would otherwise apply to our steps.
+        inherited = [name for name in os.environ if name.startswith(("SLURM_", "SRUN_")) and name != "SLURM_CONF"]
+        shape = [f"--nodes={len(hosts)}", f"--ntasks={tasks}", f"--ntasks-per-node={tasks // len(hosts)}"]
+        step = [f"--jobid={self.number}", "--overlap", "--whole", "--overcommit", f"--nodelist={','.join(hosts)}"]
+        return ["env", *(f"-u{name}" for name in inherited), "srun", *step, *shape, "--job-name=clusterkit"]
+
+    def _show(self) -> dict[str, str]:
+        return dict(re.findall(r"(\w+)=(\S*)", _slurm("scontrol", "-o", "show", "job", self.number).stdout))
+
+
+def open_slurm(partition: str, settings: Slurm, nodes: int, name: str) -> Cluster:
+    if not partition and "SLURM_JOB_ID" in os.environ:
+        return SlurmJob(os.environ["SLURM_JOB_ID"]).cluster()
+    job = _allocate(partition, settings, nodes, name)
+    try:
+        return job.cluster()
+    except BaseException:
+        job.release()
+        raise
+
+
+def _allocate(partition: str, settings: Slurm, nodes: int, name: str) -> SlurmJob:
+    """The allocation lasts as long as a `cat` of our pipe does, so it is released even if we are killed."""
+    argv = ["salloc", f"--job-name=clusterkit-{name}", *allocation_flags(partition, settings, nodes)]
+    pipe = subprocess.PIPE
+    try:
+        holder = subprocess.Popen(
+            [*argv, "sh", "-c", 'echo "ready $SLURM_JOB_ID"; exec cat'],
+            stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True, start_new_session=True,
+        )  # fmt: skip
+    except FileNotFoundError:
+        raise InputError("salloc is not installed on this machine") from None
+    said: list[str] = []
+
+    def listen() -> str | None:
+        for line in holder.stdout or ():
+            if line.startswith("ready "):
+                return line.split()[1]
+            said.append(line.strip())
+        return None
+
+    granted, reason = Background(listen), ""
+    try:
+        while not granted.done.wait(1):
+            for number in re.findall(r"Pending job allocation (\d+)", " ".join(said)):
+                now = _slurm("squeue", "--noheader", f"--jobs={number}", "--format=%r").stdout.strip()
+                if _NEVER_STARTS.match(now):
+                    raise InputError(f"Slurm job {number} for {console.counted(nodes, 'node')} can never start: {now}")
+                if now not in (reason, "None", ""):
+                    console.say(f"Slurm job {number} is pending: {now}")
+                reason = now
+    except BaseException:
+        holder.terminate()  # salloc withdraws its request
+        holder.wait()
+        raise
+    if not (number := granted.result()):
+        holder.wait()
+        raise InputError("Slurm gave no allocation: " + " ".join(said))
+    console.say(f"allocated Slurm job {number}")
+    return SlurmJob(number, holder)
+
+
+def _slurm(*argv: str) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60)
+    except FileNotFoundError:
+        raise InputError(f"{argv[0]} is not installed on this machine") from None
+    except subprocess.TimeoutExpired:
+        raise ClusterError(f"{argv[0]} gave no answer within 60 s") from None

@@ -1,0 +1,254 @@
+"""One Fabric connection a host, opened as the user's ssh would open it."""
+
+import logging
+import os
+import random
+import re
+import socket
+import subprocess
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import fabric
+import paramiko
+
+from clusterkit.errors import HostLost, Refused
+from clusterkit.hosts.hostfile import HostSpec
+from clusterkit.remote.fanout import Turnstile, interrupted
+from clusterkit.remote.known_hosts import Entry, KnownHosts, UnknownHostKey
+from clusterkit.remote.link import CommandLink, Pipe
+from clusterkit.remote.shell import Stopped
+from clusterkit.remote.ssh_auth import KeyLogin, LoginRefused
+from clusterkit.remote.ssh_config import SshSettings, ssh_words
+from clusterkit.remote.ssh_pipe import SSH_ERRORS, ChannelPipe
+
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+_ONLY_OPENSSH_READS = ("knownhostscommand", "revokedhostkeys")
+_HOP = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<ipv6>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d+))?")
+_ATTEMPTS = 4
+
+
+class _NeedsOpenSsh(Exception):
+    """paramiko cannot serve this host, but the ssh binary may."""
+
+
+class _Dropped(HostLost):
+    """The server hung up during the handshake, as sshd does past MaxStartups."""
+
+
+class _Transport(paramiko.Transport):
+    _active_check_timeout = 5.0  # paramiko's 0.1 s would keep a core busy at a thousand hosts
+
+
+class SshRoutes:
+    """What all connections share: trust, bastions, and the limits on handshakes."""
+
+    def __init__(self, config: Path | None, accept_new: bool) -> None:
+        self.config, self.accept_new = config, accept_new
+        self.known_hosts = KnownHosts()
+        self.handshakes = Turnstile(32, patience=0.5)
+        self._lock = threading.Lock()
+        self._servers: defaultdict[object, Turnstile] = defaultdict(lambda: Turnstile(8, patience=2))
+        self._bastions: dict[tuple[str, ...], SshLink] = {}
+
+    def server(self, identity: object) -> Turnstile:
+        """sshd's default MaxStartups drops logins beyond ten at once."""
+        with self._lock:
+            return self._servers[identity]
+
+    def bastion(self, hops: tuple[str, ...]) -> "SshLink":
+        hop = _HOP.fullmatch(hops[-1])
+        if not hop:
+            raise _NeedsOpenSsh
+        host = hop["ipv6"] or hop["host"]
+        spec = HostSpec(host, host, hop["user"], int(hop["port"]) if hop["port"] else None)
+        with self._lock:
+            return self._bastions.setdefault(hops, SshLink(spec, self, hops[:-1]))
+
+    def close(self) -> None:
+        for link in reversed(self._bastions.values()):
+            link.close()
+
+
+class _Trust(paramiko.MissingHostKeyPolicy):
+    """Fabric's default accepts any key. The client is told of none, so that every key comes here."""
+
+    def __init__(self, routes: SshRoutes, settings: SshSettings, known: list[Entry]) -> None:
+        self._routes, self._settings, self._known = routes, settings, known
+
+    def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
+        hosts = self._routes.known_hosts
+        try:
+            hosts.verify(self._settings, self._known, key.get_name(), key.get_base64(), key.fingerprint)
+        except UnknownHostKey as unknown:
+            if not _accepts_new(self._routes, self._settings):
+                raise
+            hosts.accept(unknown)
+
+
+def _accepts_new(routes: SshRoutes, settings: SshSettings) -> bool:
+    return routes.accept_new or settings.get("stricthostkeychecking") in ("accept-new", "false")
+
+
+class SshLink:
+    def __init__(self, spec: HostSpec, routes: SshRoutes, hops: tuple[str, ...] = ()) -> None:
+        self._spec, self._routes, self._hops = spec, routes, hops
+        self._lock = threading.Lock()
+        self._settings: SshSettings | None = None
+        self._connection: Any = None
+        self._proxy: subprocess.Popen[bytes] | None = None
+        self._openssh: CommandLink | None = None
+        self._failure: tuple[float, Exception] | None = None
+
+    def open(self) -> Pipe:
+        if not self._openssh:
+            try:
+                transport = self._transport()
+                return ChannelPipe(transport, self._resolve().timeout)
+            except _NeedsOpenSsh:
+                self._openssh = self._command_link()
+        return self._openssh.open()
+
+    def terminal(self, command: Sequence[str]) -> list[str]:
+        return self._command_link().terminal(command)
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection and (transport := connection.client.get_transport()):
+            if isinstance(transport.sock, socket.socket):
+                with suppress(OSError):
+                    transport.sock.shutdown(socket.SHUT_RDWR)  # wakes the thread that reads it
+            with suppress(*SSH_ERRORS):
+                transport.close()
+        if proxy := self._proxy:
+            self._proxy = None
+            proxy.kill()
+            proxy.wait()
+
+    def _resolve(self) -> SshSettings:
+        if self._settings is None:
+            self._settings = SshSettings.resolve(self._spec, self._routes.config)
+        return self._settings
+
+    def _command_link(self) -> CommandLink:
+        settings = self._resolve()
+        options = {
+            "StrictHostKeyChecking": "accept-new" if _accepts_new(self._routes, settings) else "yes",
+            "ConnectTimeout": f"{settings.timeout:.0f}",
+            "RemoteCommand": "none",
+            "ClearAllForwardings": "yes",
+        }
+        ssh = ["ssh", *(f"-o{key}={value}" for key, value in options.items())]
+        words = ssh_words(self._spec, self._routes.config)
+        return CommandLink([*ssh, "-T", "-oBatchMode=yes", *words], [*ssh, "-t", *words], joins=True)
+
+    def _transport(self) -> paramiko.Transport:
+        asked = time.monotonic()
+        with self._lock:
+            if self._failure and self._failure[0] > asked:
+                raise self._failure[1]  # all who waited for one attempt share its result
+            if not (self._connection and self._connection.is_connected):
+                try:
+                    self._connect()
+                except (HostLost, _NeedsOpenSsh) as error:
+                    self._failure = (time.monotonic(), error)
+                    raise
+            transport: paramiko.Transport = self._connection.transport
+            return transport
+
+    def _connect(self) -> None:
+        for attempt in range(_ATTEMPTS):
+            try:
+                with self._routes.handshakes.admit():
+                    if interrupted.is_set():
+                        raise Stopped("stopped")
+                    return self._handshake(self._resolve())
+            except BaseException as error:
+                self.close()
+                if not isinstance(error, _Dropped) or attempt == _ATTEMPTS - 1:
+                    raise
+            time.sleep(random.uniform(0.1, 0.4) * 2**attempt)
+        return None
+
+    def _handshake(self, settings: SshSettings) -> None:
+        self.close()
+        known = self._routes.known_hosts.entries(settings)
+        markers = {entry.marker for entry in known}
+        if (
+            os.environ.get("CLUSTERKIT_SSH") == "openssh"
+            or "@cert-authority" in markers  # paramiko cannot check a host certificate
+            or any(map(settings.get, _ONLY_OPENSSH_READS))
+        ):
+            raise _NeedsOpenSsh
+
+        def transport_for(sock: Any, **options: Any) -> paramiko.Transport:
+            transport = _Transport(sock, **options)
+            kinds = {entry.kind.replace("ssh-rsa", "rsa-sha2-512") for entry in known if not entry.marker}
+            security = transport.get_security_options()
+            security.key_types = sorted(security.key_types, key=lambda kind: kind not in kinds)
+            security.ciphers = sorted(security.ciphers, key=lambda cipher: "gcm" not in cipher)
+            return transport
+
+        host, timeout = settings.get("hostname"), settings.timeout
+        # A ProxyCommand usually logs in to one bastion, whatever the target.
+        with self._routes.server(settings.get("proxycommand") or (host, settings.port)).admit():
+            started = time.monotonic()
+            try:
+                # A Config of its own: a shared one is not thread-safe.
+                self._connection = fabric.Connection(
+                    host,
+                    user=settings.get("user"),
+                    port=settings.port,
+                    config=fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True),
+                    connect_timeout=timeout,
+                    connect_kwargs={
+                        "sock": self._dial(settings),
+                        "transport_factory": transport_for,
+                        "auth_strategy": KeyLogin(settings),
+                        "banner_timeout": timeout,
+                        "auth_timeout": timeout,
+                    },
+                )
+                self._connection.client.set_missing_host_key_policy(_Trust(self._routes, settings, known))
+                self._connection.open()
+            except (LoginRefused, paramiko.ssh_exception.IncompatiblePeer):
+                raise _NeedsOpenSsh from None
+            except SSH_ERRORS:
+                if time.monotonic() - started >= timeout * 0.9:
+                    raise HostLost(f"sshd did not answer within {timeout:g} s") from None
+                raise _Dropped("the connection was closed during the SSH handshake") from None
+
+    def _dial(self, settings: SshSettings) -> socket.socket | paramiko.Channel:
+        address = (settings.get("hostname"), settings.port)
+        if hops := self._hops or tuple(filter(None, settings.get("proxyjump").split(","))):
+            try:
+                bastion = self._routes.bastion(hops)._transport()
+                return bastion.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=settings.timeout)
+            except UnknownHostKey:
+                raise
+            except HostLost as error:
+                raise type(error)(f"bastion {hops[-1]}: {error}") from None
+            except SSH_ERRORS as error:
+                raise HostLost(f"bastion {hops[-1]} cannot reach it: {error}") from None
+        if command := settings.get("proxycommand"):
+            ours, theirs = socket.socketpair()
+            with theirs:
+                argv = ["sh", "-c", settings.expand(command)]
+                self._proxy = subprocess.Popen(
+                    argv, stdin=theirs.fileno(), stdout=theirs.fileno(), start_new_session=True
+                )
+            return ours
+        try:
+            sock = socket.create_connection(address, settings.timeout)
+        except (socket.gaierror, UnicodeError):
+            raise Refused("unknown host: its name does not resolve") from None
+        except OSError as error:
+            reason = error.strerror or f"no answer within {settings.timeout:g} s"
+            raise HostLost(f"cannot connect to port {settings.port}: {reason}") from None
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return sock

@@ -1,0 +1,136 @@
+"""What the terminal shows."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tabulate import tabulate
+
+from clusterkit.console import counted, size_text
+from clusterkit.hosts.names import fold
+from clusterkit.results.compare import Comparison, rankings
+from clusterkit.results.record import CaseResult, Run, TriageRecord
+
+CASE_HEADINGS = ("suite", "case", "status", "hosts", "peak busbw", "of ceiling", "correct", "fast enough", "time")
+_YES_NO = {True: "yes", False: "no", None: ""}
+
+
+def table(rows: Sequence[Sequence[object]], headings: Sequence[str], style: str = "simple") -> str:
+    return tabulate(rows, headings, tablefmt=style, disable_numparse=True)
+
+
+def headline(run: Run) -> str:
+    kind = "rehearsal of " if run.rehearsal else ""
+    on_cpu = any(case.device == "cpu" for case in run.cases)
+    labels = [" (CPU results: no GPU was tested)"] * on_cpu + [" (quick build)"] * any(b.only_funcs for b in run.builds)
+    if run.triage:
+        outcome = "HEALTHY" if run.passed else "NOT HEALTHY"
+        return f"{outcome}: triage of {counted(len(run.hosts), 'host')} in {counted(run.triage.rounds, 'round')}{''.join(labels)}"
+    return f"{'PASSED' if run.passed else 'FAILED'}: {kind}{run.plan}: {run.tally()}{''.join(labels)}"
+
+
+def case_cells(case: CaseResult) -> list[str]:
+    share = case.ceiling.share if case.ceiling else None
+    return [
+        case.suite,
+        case.name,
+        "flaky" if case.flaky else case.status,
+        fold(case.hosts),
+        case.speed_text(),
+        f"{share:.0%}" if share else "",
+        "validation off" if case.validated is False else _YES_NO[case.correct],
+        _YES_NO[case.fast_enough],
+        f"{case.seconds:.1f} s" if case.seconds else "",
+    ]
+
+
+def remarks(case: CaseResult) -> list[str]:
+    return case.notes + ([f"a dip at {', '.join(map(size_text, case.dips))}"] if case.dips else [])
+
+
+def failures(run: Run) -> list[CaseResult]:
+    return [] if run.triage else [case for case in run.cases if not case.acceptable]
+
+
+def ranking_rows(names: Sequence[str], cases: Sequence[CaseResult]) -> list[list[str]]:
+    return [[case.name, case.speed_text(), *(case.env.get(name, "") for name in names)] for case in cases]
+
+
+def run_summary(run: Run, folder: Path) -> Iterator[str]:
+    rows = [case_cells(case) for case in run.cases]
+    used = [index for index in range(len(CASE_HEADINGS)) if any(row[index] for row in rows)]
+    yield table([[row[index] for index in used] for row in rows], [CASE_HEADINGS[index] for index in used])
+    if not run.rehearsal:
+        for names, cases in rankings(run):
+            yield f"\n{cases[0].binary} {' '.join(cases[0].args)}, by environment:"
+            differing = (" ".join(f"{name}={case.env[name]}" for name in names if name in case.env) for case in cases)
+            yield tabulate(
+                [(c.speed_text(), c.name, env) for c, env in zip(cases, differing, strict=True)], tablefmt="plain"
+            )
+    notes = {
+        note: None for case in run.cases if not run.rehearsal for note in (f"{case.title}: {r}" for r in remarks(case))
+    }
+    yield from (f"note: {note}" for note in notes)
+    for case in failures(run):
+        if case.cause:
+            yield f"\n{case.title}: {case.cause}{f' on {case.host}' if case.host else ''}: {case.summary}"
+            yield from (f"  | {line}" for line in case.evidence)
+            yield f"  {case.advice}" + (f"\n  log: {folder / case.log}" if case.log else "")
+    passed_over = [case for case in failures(run) if not case.cause]
+    for summary in dict.fromkeys(case.summary for case in passed_over):
+        yield f"\n{counted(sum(case.summary == summary for case in passed_over), 'case')} did not run: {summary}"
+    yield from (f"\nnot tested: {host}: {reason}" for host, reason in run.unusable_hosts.items())
+    yield f"\n{headline(run)}\n{folder}"
+
+
+def triage_findings(found: TriageRecord) -> Iterator[tuple[str, list[str]]]:
+    """Each finding, with its evidence."""
+
+    def evidence(*hosts: str) -> list[str]:
+        return [
+            f"round {group.round}, {fold(group.hosts)}: "
+            + (f"{group.busbw:.4g} GB/s" if group.busbw else group.note or "failed")
+            + (
+                f", {group.busbw / found.reference_busbw:.0%} of the usual"
+                if group.busbw and found.reference_busbw
+                else ""
+            )
+            for group in found.groups
+            if set(hosts) & set(group.hosts) and (len(group.hosts) < 4 or (not group.good and len(hosts) > 1))
+        ][:10]
+
+    def rails(name: str) -> str:
+        return f" (rail {', '.join(found.bad_rails[name])})" if name in found.bad_rails else ""
+
+    for host in found.bad_hosts:
+        yield f"bad host {host}{rails(host)}: {found.reasons[host]}", evidence(host)
+    for first, second in found.bad_links:
+        text = f"bad link {first} - {second}{rails(f'{first}-{second}')}: both are good beside other hosts"
+        yield text, evidence(first, second)
+    if found.fleet_problem:
+        yield found.fleet_problem, evidence(*found.suspects[:2])
+    elif found.suspects:
+        yield f"suspect {fold(found.suspects)}: a fault that did not repeat", evidence(*found.suspects)
+    for host in found.untested_hosts:
+        yield f"left alone {host}: {found.reasons[host]}", []
+
+
+def triage_summary(run: Run, folder: Path) -> Iterator[str]:
+    assert run.triage
+    for finding, evidence in triage_findings(run.triage):
+        yield "\n  | ".join([finding, *evidence])
+    if run.triage.reference_busbw:
+        yield f"a usual pair reaches {run.triage.reference_busbw:.4g} GB/s"
+    if run.triage.untested_links:
+        yield f"{counted(run.triage.untested_links, 'link')} not timed ({folder / 'untested-links'}); --all-pairs covers them"
+    yield f"good hosts: {folder / 'good-hosts'}\nfor Slurm: --exclude=$(cat {folder / 'slurm-exclude'})\n{headline(run)}"
+
+
+def comparison_summary(comparison: Comparison) -> Iterator[str]:
+    rows = []
+    for case in comparison.cases:
+        sizes = ", ".join(f"{size_text(size.size)} {size.slowdown:+.0%}" for size in case.sizes[-6:])
+        speeds = ("" if speed is None else f"{speed:.4g}" for speed in (case.before_busbw, case.after_busbw))
+        rows.append([case.title, case.verdict, *speeds, f"time at {sizes}" if sizes else case.detail])
+    yield table(rows, ("case", "verdict", "before, GB/s", "after, GB/s", ""))
+    yield "\n  ".join(["\nwhat changed:", *(comparison.changes or ["nothing that the records show"])])
+    yield "\nREGRESSION" if comparison.regressed else "\nno regression"

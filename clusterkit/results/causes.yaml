@@ -1,0 +1,267 @@
+# Why runs fail. A sign is text that a log line holds, or [text, a pattern that the same line must match too];
+# the pattern's `host` group, if any, names the host.
+#
+# weight    the heaviest cause wins, then the earliest (default 2). 1 is a symptom, which often follows from another.
+# blame     reporter (default): the one host that printed it. named: only a host that the line names.
+# finishes  the run goes on after it, so it explains a failure only when nothing else does.
+
+# Launch
+ssh-auth:
+  meaning: the launcher could not log in unattended
+  signs: [["Permission denied (", '(?:@(?P<host>[\w.-]+): )?Permission denied \((?:publickey|gssapi)'], Host key verification failed]
+  advice: Try `ssh -o BatchMode=yes` from the launching host, with the job's user and port.
+ssh-unreachable:
+  meaning: a host could not be reached over SSH
+  signs:
+    - [Could not resolve hostname, 'hostname (?P<host>[\w.-]+)']
+    - ["ssh: connect to host", 'to host (?P<host>\S+)']
+  blame: named
+  advice: Check the hostfile, DNS and port, and that sshd is up there.
+mpi-daemon-missing:
+  meaning: Open MPI's daemon is not installed where mpirun expects it
+  signs: [["orted: ", 'orted: (?:command not found|not found|No such file|Command not)'], ["prted: ", 'prted: (?:command not found|not found|No such file|Command not)']]
+  advice: Install Open MPI at one path on every host, or name its prefix with `mpi:` in the plan.
+mpi-not-enough-slots:
+  meaning: more ranks were asked for than the hosts have slots
+  signs: [There are not enough slots available]
+  advice: Write slots=N in the hostfile, or HOST:N in the host list.
+mpi-binding:
+  meaning: the ranks cannot be mapped or bound as the MPI options ask
+  signs: [A request was made to bind to that would result, A request was made to bind that would require, requested more processes than the ppr]
+  advice: Run fewer ranks a node, or use `--bind-to none`.
+mpi-run-as-root:
+  meaning: mpirun refused to run as root
+  signs: [has detected an attempt to run as root]
+  advice: Pass --allow-run-as-root, or run as another user.
+binary-missing:
+  meaning: the program is not on a host
+  signs: [unable to launch the specified application, unable to find the specified executable, ["execve(): ", No such file]]
+  advice: Run `build`, or check the path on every host with `exec`.
+library-missing:
+  meaning: a shared library could not be loaded
+  signs: [error while loading shared libraries]
+  advice: Run ldd on the program on that host, and add the library's folder to LD_LIBRARY_PATH for the ranks.
+preload-failed:
+  meaning: a preloaded library was not loaded, so the run did not test it
+  signs: [from LD_PRELOAD cannot be preloaded]
+  fatal: true
+  advice: Check the path in LD_PRELOAD, and run ldd on that library.
+pmix-init:
+  meaning: MPI could not start
+  signs: [An error occurred in MPI_Init, "OPAL ERROR: Not initialized", direct launched using "srun"]
+  weight: 1
+  advice: Launch with the MPI that the program was linked to; under Slurm, see `srun --mpi=list` and use --mpi=pmix.
+mpi-wrong-interface:
+  meaning: MPI's own TCP connections failed
+  signs:
+    - unable to complete a TCP connection
+    - unexpected process identifier
+    - failed to TCP connect to a peer
+    - [Destination is unreachable, 'UCX +ERROR']
+  blame: named
+  advice: Name a routable interface with `interface:` (btl_tcp_if_include, oob_tcp_if_include, UCX_NET_DEVICES), and check firewalls.
+ranks-run-alone:
+  meaning: each rank ran by itself, so nothing was communicated
+  signs: [singletons will be started]
+  fatal: true
+  advice: Rebuild the tests from clean with MPI=1, and launch with the MPI that they link.
+
+# Build
+build-unsupported-arch:
+  meaning: the toolkit does not support this GPU target
+  signs: [Unsupported gpu architecture, invalid target ID, unsupported HIP gpu architecture]
+  advice: Use a toolkit that supports the GPU, or another target with --arch.
+build-missing-header:
+  meaning: the compiler did not find MPI's or the library's header
+  signs: [["fatal error: ", '\b(?:mpi|nccl|rccl)\.h''?:? (?:No such file|file not found)']]
+  advice: Install the development package, or point MPI_HOME or NCCL_HOME at the folder that holds include/.
+no-kernel-image:
+  meaning: the program was built for another GPU
+  signs: [no kernel image is available, invalid device function, hipErrorNoBinaryForGpu]
+  advice: Rebuild the library and the tests for every GPU model in the job; `build` without --arch does.
+
+# GPU and driver
+driver-too-old:
+  meaning: the CUDA runtime is newer than the host's driver
+  signs: [CUDA driver version is insufficient]
+  advice: Compare nvidia-smi with nvcc --version; upgrade the driver or use an older image.
+gpu-driver-unavailable:
+  meaning: the process cannot reach the GPU driver
+  signs: [Failed to open libnvidia-ml.so, [hipErrorInvalidDevice, 'hipErrorInvalidDevice\b'], no CUDA-capable device, no ROCm-capable device, Driver/library version mismatch]
+  advice: Run nvidia-smi or rocm-smi where the ranks run; `doctor` compares the container with its host.
+fabric-manager:
+  meaning: the NVSwitch fabric manager is not running, or differs from the driver
+  signs: [system not yet initialized]
+  advice: Install nvidia-fabricmanager in the driver's version, then start and enable it.
+nvls-setup:
+  meaning: NVLink multicast could not be set up
+  signs: [[nvls.cc, 'Cuda failure|Failed to bind']]
+  advice: Confirm with NCCL_NVLS_ENABLE=0, then reboot the host.
+imex-not-ready:
+  meaning: multi-node NVLink lacks its IMEX service or channel
+  signs: [[MNNVL (cliqueSize, available but not]]
+  advice: Check `nvidia-imex-ctl -N` and /dev/nvidia-caps-imex-channels on every host.
+too-many-ranks:
+  meaning: a host has fewer GPUs than its ranks need
+  signs: [invalid device ordinal, Invalid number of GPUs, number of requested GPUs]
+  advice: Use -g 1 with one rank a GPU, and count the GPUs with `doctor`; one may have dropped out.
+duplicate-gpu:
+  meaning: two ranks share one GPU
+  signs: [Duplicate GPU detected, Multiple Ranks are using the same GPU]
+  advice: Check the ranks a node, the visible devices, and that no host is listed under two names.
+gpu-busy:
+  meaning: a GPU is in exclusive mode and taken
+  signs: [busy or unavailable]
+  advice: List the GPU's processes and its compute mode; `--mca pml ob1` keeps MPI off the GPU.
+gpu-out-of-memory:
+  meaning: a GPU ran out of memory
+  signs: [[out of memory, '(?i)(?:cuda|hip) failure']]
+  advice: Look for leftover processes on the GPU, or lower -e; the test needs three buffers.
+gpu-xid:
+  meaning: the GPU reported a hardware fault
+  signs:
+    - ["NVRM: Xid", 'Xid \([^)]*\): (?!(?:13|31|43|45)\b)\d+']
+    - fallen off the bus
+    - uncorrectable NVLink error
+    - uncorrectable ECC
+    - GPU reset begin
+  weight: 3
+  advice: Drain the host, and keep its kernel log for the vendor.
+illegal-memory-access:
+  meaning: a GPU kernel touched memory that it must not
+  signs: [an illegal memory access was encountered, Memory access fault by GPU]
+  advice: Try a newer library, drop -D across hosts, and look for an Xid in the kernel log.
+rocm-iommu:
+  meaning: the IOMMU is not in pass-through mode, which can hang peer traffic
+  signs: ['Missing "iommu=pt"']
+  finishes: true
+  advice: Boot with iommu=pt.
+rocm-runtime-setting:
+  meaning: a ROCm runtime variable does not suit this driver
+  signs: [HSA_NO_SCRATCH_RECLAIM=1 must be set, hipIpcGetMemHandle failed, 'Missing "HSA_FORCE_FINE_GRAIN_PCIE=1"']
+  weight: 1
+  advice: Set the variable that the line names in the plan's env; for IPC, look at HSA_ENABLE_IPC_MODE_LEGACY.
+
+# Host and container
+memlock:
+  meaning: RDMA could not lock memory
+  signs: [[Call to ibv_, 'ibv_(?:reg_mr|reg_mr_iova2|create_cq|create_qp) failed(?:\s*$|.*Cannot allocate memory)']]
+  advice: Raise the locked-memory limit where the ranks run; `doctor` shows it.
+shm-too-small:
+  meaning: /dev/shm is too small or full
+  signs: [failed to extend /dev/shm/, posix_fallocate failed, Error while creating shared memory segment]
+  advice: Check `df /dev/shm` where the ranks run; a container needs the host's IPC or --shm-size=1g.
+disk-full:
+  meaning: a disk is full
+  signs: [No space left on device, Disk quota exceeded]
+  weight: 1
+  advice: Free space on that host; `build --prune` removes old builds.
+version-mismatch:
+  meaning: the ranks load different libraries or settings
+  signs: [Mismatched NCCL version detected, "Message truncated : received", "message truncated : receiving"]
+  blame: named
+  advice: Compare the library and the NCCL_ variables on each host.
+
+# Network
+socket-no-interface:
+  meaning: NCCL found no usable network interface
+  signs: [no socket interface found, "Socket creation failed : Address family", "NET/Socket : no interface found"]
+  advice: Make NCCL_SOCKET_IFNAME name an interface that exists where the ranks run.
+socket-connect:
+  meaning: NCCL could not open a TCP connection to a peer
+  signs: [["onnect to ", '(?i)connect to \S+<\d+> (?:failed|returned)'], ["socketPollConnect: ", 'No route to host|timed out|refused']]
+  weight: 1.5
+  blame: named
+  advice: Set NCCL_SOCKET_IFNAME to an interface that all hosts share, and open the firewall. "Refused" may only mean that the peer died.
+socket-fallback:
+  meaning: NCCL used TCP, not RDMA
+  finishes: true
+  advice: Check NCCL_IB_HCA and /dev/infiniband where the ranks run. NCCL_NET=IB makes this an error; NCCL_NET=Socket says that it is meant.
+transport-mismatch:
+  meaning: some hosts use RDMA and others TCP
+  signs: [[wrong type, 'wrong type \d+ != \d+']]
+  blame: named
+  advice: Compare the "Using network" line of each host, and mend RDMA on the odd one.
+net-plugin-missing:
+  meaning: the network that NCCL_NET names did not load
+  signs: [["Error: network ", 'network \S+ not found'], Failed to initialize any NET plugin]
+  advice: Check the plugin's path, or that the RDMA devices are visible.
+rdma-provider-abi:
+  meaning: the RDMA provider library does not match the host's driver
+  signs: [does not support the kernel ABI]
+  finishes: true
+  advice: Install the host's provider library in the image, and check with ibv_devinfo there.
+gdr-disabled:
+  meaning: GPUDirect RDMA is off, so data goes through host memory
+  finishes: true
+  advice: Load nvidia-peermem; on AMD, try NCCL_DMABUF_ENABLE=1.
+ib-gid-index:
+  meaning: the RoCE GID is wrong or has no route
+  signs: [[ibv_modify_qp failed, 'Invalid argument|Network is unreachable|No such device|No data available']]
+  advice: Unset NCCL_IB_GID_INDEX, or choose the RoCE v2 entry that show_gids lists on every host.
+ib-qp-timeout:
+  meaning: two NICs cannot reach each other
+  signs: [[ibv_modify_qp failed, Connection timed out]]
+  blame: named
+  advice: Run `triage`; try NCCL_CROSS_NIC=0, or narrow NCCL_IB_HCA.
+ib-retry-exceeded:
+  meaning: RDMA sends were never acknowledged; the fault is at either end or between them
+  signs: [[Got completion, '(?:error |status=)12\b|RETRY_EXC_ERR\(12\)|vendor[ _]err[ =]129\b']]
+  blame: named
+  advice: Run `triage` and read both ends' port counters. At once, it is routing or the GID; later, a link or congestion.
+ib-protection-acs:
+  meaning: PCIe ACS or the IOMMU breaks GPUDirect RDMA
+  signs: [[Got completion, '(?:error |status=)4\b|LOC_PROT_ERR|vendor[ _]err[ =]81\b']]
+  weight: 2.5
+  advice: Confirm with NCCL_NET_GDR_LEVEL=0, and turn off ACS (SrcValid+ in lspci -vvv) on bare metal.
+remote-peer-lost:
+  meaning: a peer went away; the host that says so is usually a victim
+  signs:
+    - remote process exited or there was a network error
+    - [Connection closed by remote peer, 'remote peer(?: (?P<host>[\w.-]+)<)?']
+  weight: 1
+  blame: named
+  advice: Read the peer's log and kernel log; --rerun-failed repeats the case with debug output.
+node-lost:
+  meaning: a host stopped answering
+  signs: [["Remote daemon: ", 'on node (?P<host>[\w.:-]+)']]
+  blame: named
+  advice: Check the host's power, link and kernel log.
+
+# Result
+wrong-results:
+  meaning: the collective returned wrong values
+  advice: Never use this result. Repeat it, then switch off NVLS, GPUDirect and the network plugin in turn; `triage` finds a corrupting host.
+low-bandwidth:
+  meaning: the result is correct, but slower than expected
+  advice: Run `doctor` for silent fallbacks and `triage` for a slow host or link.
+hang:
+  meaning: the output stopped, with no error
+  signs: [[Test timeout (, 'Test timeout \(\d+s\)']]
+  weight: 1
+  blame: named
+  advice: Read the hang report beside the log, and run `triage` to find the host or link.
+incomplete-results:
+  meaning: the program ended without all the results that were asked for
+  advice: Read the log; an unknown flag makes nccl-tests print its usage and exit 0.
+wrong-placement:
+  meaning: the ranks that ran are not the planned ones
+  advice: Check the plan's mpi_args, and that no host is listed under two names.
+missed-expectation:
+  meaning: the run did not show what the plan expects
+  advice: Compare the log with the case's `expect`.
+test-failed:
+  meaning: a test failed
+  advice: Read the failure in the log.
+no-tests:
+  meaning: the filter matched no test
+  advice: List the tests with --gtest_list_tests or --collect-only, and mend the filter.
+job-ended:
+  meaning: the scheduler ended the job
+  signs: [["*** ", '\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED']]
+  weight: 3
+  blame: named
+  advice: Get new hosts, and go on with `run --resume`.
+unclassified:
+  meaning: the log does not show why
+  advice: Repeat with NCCL_DEBUG=INFO, as --rerun-failed does.

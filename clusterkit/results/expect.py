@@ -1,0 +1,100 @@
+"""A case's `expect`, and the transport that it used."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from clusterkit.console import size_text
+from clusterkit.hosts.names import fold
+from clusterkit.plans.model import Case, Expect
+from clusterkit.plans.sweep import parse_size
+from clusterkit.results.judge import Finding, slow_path, used_tcp
+from clusterkit.results.log import Output
+from clusterkit.results.table import Row
+
+Counters = Mapping[str, Mapping[str, float]]
+"""For each host, how much each NIC counter rose, over all its NICs."""
+
+_SENT = ("port_xmit_data", "tx_rdma_ucast_bytes", "tx_bytes", "rdma_write_bytes")
+
+
+def judges_speed(expect: Expect | None) -> bool:
+    return bool(expect and (expect.min_busbw or expect.min_busbw_at or expect.max_latency_us))
+
+
+def missed_speed(expect: Expect, rows: Sequence[Row]) -> Iterator[Finding]:
+    rows = [row for row in rows if row.size]
+    if not rows:
+        if judges_speed(expect):
+            yield Finding("missed-expectation", "the plan expects a speed, and there is no table")
+        return
+    peak = max(row.busbw for row in rows)
+    if expect.min_busbw and peak < expect.min_busbw:
+        yield Finding("low-bandwidth", f"peak {peak:g} GB/s is under the expected {expect.min_busbw:g}")
+    for size, floor in expect.min_busbw_at.items():
+        wanted = parse_size(size) or 0
+        # Sizes that are split over ranks come out a little under the request.
+        near = [row.busbw for row in rows if 0.9 * wanted <= row.size <= wanted]
+        if not near:
+            yield Finding("missed-expectation", f"the plan expects a speed at {size}, and no row has that size")
+        elif max(near) < floor:
+            yield Finding("low-bandwidth", f"{max(near):g} GB/s at {size} is under the expected {floor:g}")
+    smallest = min(rows, key=lambda row: row.size)
+    if expect.max_latency_us and smallest.time_us > expect.max_latency_us:
+        at = size_text(smallest.size)
+        yield Finding(
+            "low-bandwidth", f"{smallest.time_us:g} us at {at} is over the expected {expect.max_latency_us:g}"
+        )
+
+
+def missed_counters(expect: Expect, counters: Counters, hosts: Iterable[str]) -> Iterator[Finding]:
+    for name, wanted in expect.counters.items():
+        rises = {host: counters.get(host, {}).get(name) for host in hosts}
+        absent = [host for host, rise in rises.items() if rise is None]
+        wrong = [host for host, rise in rises.items() if rise is not None and (rise > 0) != (wanted == "rises")]
+        for culprits, what in ((absent, "cannot be read"), (wrong, "did not rise" if wanted == "rises" else "rose")):
+            if culprits:
+                lone = culprits[0] if len(culprits) == 1 else None
+                yield Finding("missed-expectation", f"counter {name} {what} on {fold(culprits)}", lone)
+
+
+def missed_patterns(expect: Expect, files: Sequence[Path]) -> Iterator[Finding]:
+    def first_match(pattern: str) -> str | None:
+        search = re.compile(pattern).search
+        for path in files:
+            with path.open(errors="replace") as lines:
+                if (line := next(filter(search, lines), None)) is not None:
+                    return line.strip()
+        return None
+
+    if expect.pattern and first_match(expect.pattern) is None:
+        yield Finding("missed-expectation", f"no line matches {expect.pattern!r}")
+    if expect.forbid and (line := first_match(expect.forbid)) is not None:
+        yield Finding("missed-expectation", f"a line matches the forbidden {expect.forbid!r}", evidence=[line])
+
+
+def transport(output: Output, counters: Counters) -> str:
+    """rdma, tcp or unverified. At NCCL_DEBUG=WARN the log is silent, and the ports' counters speak."""
+    if used_tcp(output):
+        return "tcp"
+    if output.networks:
+        return "rdma"
+    sent = [[rises[name] for name in _SENT if name in rises] for rises in counters.values()]
+    if not sent or not all(sent):
+        return "unverified"
+    # An idle InfiniBand port still answers its subnet manager.
+    return "rdma" if all(max(amounts) > 4096 for amounts in sent) else "tcp"
+
+
+def asks_for_tcp(case: Case) -> bool:
+    by_env = case.env.get("NCCL_NET", "").lower() == "socket" or case.env.get("NCCL_IB_DISABLE", "0") != "0"
+    return by_env or bool(case.expect and case.expect.transport == "tcp")
+
+
+def missed_transport(case: Case, output: Output, used: str, hosts_have_rdma: bool) -> Iterator[Finding]:
+    wanted = case.expect.transport if case.expect else None
+    if used == "tcp" and (wanted == "rdma" or (hosts_have_rdma and not asks_for_tcp(case))):
+        shown = slow_path(output) if used_tcp(output) else None
+        yield shown or Finding("socket-fallback", evidence=["the RDMA ports sent nothing"])
+    elif wanted and used != wanted:
+        yield Finding("missed-expectation", f"the plan expects {wanted}, and the transport is {used}")

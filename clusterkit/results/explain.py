@@ -1,0 +1,136 @@
+"""Judge logs that are already on disk."""
+
+import gzip
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from io import BufferedReader
+from pathlib import Path
+from typing import Literal, cast
+
+from msgspec import Struct
+
+from clusterkit.errors import InputError
+from clusterkit.results import record
+from clusterkit.results.ceiling import Ceiling, Hardware, dips, grade
+from clusterkit.results.judge import Finding, judge_file, slow_path, used_tcp
+from clusterkit.results.log import LogReader, Output
+from clusterkit.secrets import mask
+
+_CHUNK = 1 << 21
+
+
+class Explanation(Struct, kw_only=True):
+    status: str
+    rows: int
+    ranks: int | None
+    peak_busbw: float | None
+    avg_busbw: float | None
+    cause: str | None = None
+    host: str | None = None
+    source: str = ""
+    summary: str = ""
+    evidence: list[str] = []
+    advice: str = ""
+    device: str | None = None
+    validated: bool | None = None
+    ceiling: Ceiling | None = None
+    dips: list[int] = []
+    counters: dict[str, dict[str, float]] = {}
+
+
+@dataclass(frozen=True)
+class KnownFacts:
+    """What the user says of the hardware, where the log does not."""
+
+    gpu: str | None = None
+    nodes: int | None = None
+    gpus_per_node: int | None = None
+    nics: int | None = None
+    nic_gbps: float | None = None
+    collective: str | None = None
+
+
+def read_log(name: str | Path, host: str | None = None) -> list[Output]:
+    """A file, gzipped or not; `-` is stdin."""
+    reader = LogReader(host)
+    try:
+        with ExitStack() as stack:
+            raw = cast(BufferedReader, sys.stdin.buffer) if name == "-" else stack.enter_context(open(name, "rb"))
+            start = raw.peek(2)[:2]
+            if start in (b"\xff\xfe", b"\xfe\xff"):
+                raise InputError(f"{name}: this is UTF-16; save the log as UTF-8")
+            file = gzip.GzipFile(fileobj=raw) if start == b"\x1f\x8b" else raw
+            while chunk := file.read(_CHUNK):
+                reader.feed(chunk)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from None
+    return reader.finish()
+
+
+def explain(name: str, facts: KnownFacts) -> Iterator[Explanation]:
+    if name == "latest" or Path(name).is_dir():
+        yield from _from_record(record.find_run(name))
+        return
+    outputs = read_log(name)
+    for number, (output, finding) in enumerate(zip(outputs, judge_file(outputs), strict=True), 1):
+        source = output.title or (name if len(outputs) == 1 else f"{name}, run {number}")
+        yield _from_output(source, output, finding, facts)
+
+
+def device_of(output: Output) -> Literal["cpu", "gpu"] | None:
+    if not output.ranks:
+        return None
+    return "cpu" if output.ranks[0].device.startswith("CPU") else "gpu"
+
+
+def was_validated(output: Output) -> bool | None:
+    return any(half.wrong is not None for row in output.rows for half in row.halves) if output.rows else None
+
+
+def peak(output: Output) -> float | None:
+    return max((row.busbw for row in output.rows), default=None)
+
+
+def _from_output(source: str, output: Output, finding: Finding | None, facts: KnownFacts) -> Explanation:
+    # Only with RDMA NICs is TCP a failure. Without that knowledge it is worth a mention.
+    failed = finding is not None or bool(facts.nics and used_tcp(output) and slow_path(output))
+    finding = finding or slow_path(output)
+    explanation = Explanation(
+        status="fail" if failed else "pass",
+        rows=len(output.rows),
+        ranks=len(output.ranks) or None,
+        peak_busbw=peak(output),
+        avg_busbw=output.avg_busbw,
+        source=source,
+        device=device_of(output),
+        validated=was_validated(output),
+        ceiling=_ceiling(output, facts) if output.rows and not failed else None,
+        dips=[] if failed else dips(output.rows),
+        counters=output.counters,
+    )
+    if finding:
+        explanation.cause, explanation.host, explanation.summary = finding.cause, finding.host, finding.summary
+        explanation.evidence, explanation.advice = list(map(mask, finding.evidence)), finding.advice
+    return explanation
+
+
+def _ceiling(output: Output, facts: KnownFacts) -> Ceiling:
+    nodes = facts.nodes or len(output.hosts)
+    each = facts.gpus_per_node or (nodes and len(output.ranks) // nodes)
+    program = facts.collective or output.program
+    if not (nodes and each and program):
+        missing = "--collective" if nodes and each else "--nodes, --gpus-per-node and --collective"
+        return Ceiling(None, f"unknown: the log does not say all that is needed; give {missing}")
+    gpu = facts.gpu or (output.ranks[0].device if device_of(output) == "gpu" else None)
+    hardware = Hardware(nodes=nodes, ranks_per_node=each, gpu=gpu, nics=facts.nics, nic_gbps=facts.nic_gbps)
+    return grade(hardware, program, {}, output.rows)
+
+
+def _from_record(path: Path) -> Iterator[Explanation]:
+    """A run's own verdicts, which rest on more than its logs: the plan, exit statuses and counters."""
+    for case in record.load(path).cases:
+        same = {name: getattr(case, name) for name in Explanation.__struct_fields__ if name != "source"}
+        yield Explanation(**same, source=case.title)

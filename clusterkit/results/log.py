@@ -1,0 +1,283 @@
+"""Read benchmark output as it comes, in bounded memory, into one `Output` for each run in it."""
+
+import codecs
+import re
+from dataclasses import dataclass, field
+
+from clusterkit.plans.sweep import Sweep
+from clusterkit.results.causes import Sign, signs
+from clusterkit.results.table import Row, RowReader
+
+CASE_MARK, EXIT_MARK = "# clusterkit case: ", "# clusterkit exit: "  # what exported scripts print
+_LONGEST_LINE = 1 << 16
+_MOST_HITS = 10_000
+_HOST = r"[\w.-]{1,255}"
+_PREFIXES = r"(?:\[[^\]\n]{0,200}\](?:<std(?:out|err)>:)? ?| {0,8}\d{1,6}: |[\w.:-]{1,255}(?:Z|:) ){1,3}"
+# Most of a debug log. Dropping these in one pass is what makes a gigabyte quick.
+_CHATTER = re.compile(
+    rf"^(?:{_PREFIXES})??{_HOST}:\d+:\d+ (?:\[-?\d+\] )?(?:\S+ \S+ )??(?:NCCL )?(?:INFO|TRACE|CALL) .*\n",
+    re.MULTILINE | re.ASCII,
+)
+_DECORATION = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\[[^\]\s]{0,200},\d+\](?:\[[^\]\s]{0,200}\])?<std(?:out|err)>:")
+_MESSAGE = re.compile(r":\d+:\d+ \[-?\d+\] |: Test \w+ (?:failure|\()|: Test timeout")
+_REPORTER = re.compile(
+    rf"(?<![\w.-])({_HOST})(?::\d+:\d+ \[|: Test \w+ | pid \d+: Test)|\[({_HOST}):\d+(?::\d+)?\]|^\s*({_HOST}) kernel:"
+)
+_GLUE = re.compile(r"(?:-?\d+(?:\.\d+)?(?:e[+-]\d+)?\*?|A|sum|prod|min|max|avg|none|float|half|double)(?=[A-Za-z])")
+_FATAL = re.compile(
+    r"Test (?:\w+ )?failure|Test timeout|(?<!WARN )\b(?:NCCL|Cuda) failure \S+:\d+|exited with non-zero status"
+    r"|exited on signal|srun: error|Segmentation fault|MPI_ABORT was invoked|Primary job +terminated"
+)
+_FATAL_HINTS = ("failure", "timeout", "exited", "srun:", "Segm", "MPI_ABORT", "Primary job")
+_DIED = re.compile(
+    r"process rank (?P<rank>\d+) with PID \d+ on node (?P<host>\S+) exited on"
+    r"|Process name: +\[(?:\[\d+,\d+\]|\S+@\d+),(?P<first>\d+)\]"
+    r"|srun: error: (?P<node>[\w.-]+): tasks? [\d,-]+: (?:Killed|Segm|Abort|Bus)"
+)
+_SETTINGS = re.compile(r"nThreads?:? \d+ nGpus:? \d+.*? minBytes:? (\d+) maxBytes:? (\d+) step: (\d+)\((\w+)\)")
+_RANK = re.compile(r"\bRank +(\d+) (?:Group +\d+ )?(?:Pid +(\d+) )?on +(\S+) device +-?\d+ +\[[^\]]*\] *(.*)")
+_VERSION = re.compile(r"[NR]CCL version :? ?(\d+\.\d+\.\d+)")
+_NETWORK = re.compile(r"Using network (\S+(?: \w+)?)")
+
+
+@dataclass(frozen=True)
+class Hit:
+    cause: str
+    line: str
+    reporter: str | None
+    named: str | None = None
+
+
+@dataclass(frozen=True)
+class RankLine:
+    rank: int
+    host: str
+    device: str
+
+
+@dataclass
+class Output:
+    """What one run printed."""
+
+    title: str | None = None
+    program: str | None = None
+    sweep: Sweep | None = None
+    size_limit: int | None = None
+    validated: bool | None = None
+    headers: int = 0
+    has_heading: bool = False
+    ranks: list[RankLine] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    out_of_bounds: int | None = None
+    avg_busbw: float | None = None
+    below_minimum: bool = False
+    exit_status: int | None = None
+    hits: dict[tuple[str, str | None, str | None], Hit] = field(default_factory=dict)
+    fatal: list[Hit] = field(default_factory=list)
+    killed: Hit | None = None
+    first_failed_rank: int | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    networks: dict[str, str] = field(default_factory=dict)
+    routes: set[str] = field(default_factory=set)
+    counters: dict[str, dict[str, float]] = field(default_factory=dict)
+    gtest: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> bool:
+        return self.out_of_bounds is not None or self.avg_busbw is not None
+
+    @property
+    def hosts(self) -> list[str]:
+        return list(dict.fromkeys(rank.host for rank in self.ranks))
+
+    def add_evidence(self, other: "Output") -> None:
+        """Take in what a debug file or kernel log shows."""
+        self.hits = other.hits | self.hits
+        self.versions |= other.versions
+        self.networks |= other.networks
+        self.routes |= other.routes
+
+
+class LogReader:
+    def __init__(self, host: str | None = None) -> None:
+        """`host` wrote the file, if only one did."""
+        self.outputs = [Output()]
+        self._host = host
+        self._decoder = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
+        self._rows = RowReader()
+        self._rest = ""
+        self._hosts: set[str] = set()
+        self._last_hit: Hit | None = None
+        self._counter_host: str | None = None
+        self._counter_names: list[str] = []
+
+    @property
+    def output(self) -> Output:
+        return self.outputs[-1]
+
+    def size_in_progress(self, unfinished_line: bytes) -> int | None:
+        preview = RowReader()
+        preview.feed(_DECORATION.sub("", unfinished_line.decode(errors="replace")))
+        return preview.size_in_progress or self._rows.size_in_progress
+
+    def feed(self, data: bytes) -> None:
+        text = self._rest + self._decoder.decode(data).replace("\r", "\n")
+        end = text.rfind("\n") + 1
+        self._rest = text[end:][-_LONGEST_LINE:]
+        self._read(text[:end])
+
+    def finish(self) -> list[Output]:
+        self.feed(b"\n")
+        return self.outputs
+
+    def _read(self, text: str) -> None:
+        if "\x1b" in text:
+            text = _DECORATION.sub("", text)
+        rest = _DECORATION.sub("", _CHATTER.sub("", text))
+        present = [sign for sign in signs() if sign.text in rest]
+        troubled = any(hint in rest for hint in _FATAL_HINTS) or "Process name" in rest
+        before = self.output
+        for line in rest.split("\n"):
+            if line:
+                self._line(line[:_LONGEST_LINE], present, troubled)
+        self._read_chatter(text, self.output if self.output.rows or not before.rows else before)
+
+    def _read_chatter(self, text: str, output: Output) -> None:
+        """The few things that INFO lines tell."""
+        for pattern, needle, found in (
+            (_NETWORK, "Using net", output.networks),
+            (_VERSION, "CCL ver", output.versions),
+        ):
+            at = text.find(needle)
+            while at >= 0:
+                end = text.find("\n", at)
+                line = text[text.rfind("\n", 0, at) + 1 : end]
+                if value := pattern.search(line):
+                    found[self._reporter(line) or ""] = value[1]
+                at = text.find(needle, end)
+        for route in {"via NET/Socket", "via NET/IB", "GDRDMA", "GPU Direct RDMA Disabled"} - output.routes:
+            if route in text:
+                output.routes.add(route)
+
+    def _line(self, line: str, present: list[Sign], troubled: bool) -> None:
+        cells, message = self._split(line)
+        if cells and (row := self._rows.feed(cells)):
+            if self.output.finished:
+                self._begin(self.output.title)
+            self.output.rows.append(row)
+        elif not message:
+            self._structure(line)
+        message = message or line
+        if " NCCL INFO " in message:
+            return
+        for sign in present:
+            if found := sign.match(message):
+                self._hit(
+                    Hit(sign.cause, message.strip()[:500], self._reporter(message), found.groupdict().get("host"))
+                )
+        if troubled:
+            self._trouble(message)
+
+    def _split(self, line: str) -> tuple[str, str]:
+        """A row's cells, and a message that is glued to them."""
+        found = _MESSAGE.search(line)
+        if not found:
+            return line, ""
+        before = line[: found.start()]
+        start = max(before.rfind(" "), before.rfind("/")) + 1
+        if not re.search(r"\d\s+\d", before[:start]):
+            return "", line
+        word = before[start:]
+        known = [word.find(host) for host in self._hosts if re.search(rf"{re.escape(host)}(\.|$)", word)]
+        glue = _GLUE.match(word)
+        start += min(known) if known else glue.end() if glue else 0
+        return line[:start], line[start:]
+
+    def _structure(self, line: str) -> None:
+        output = self.output
+        if "Rank " in line and (rank := _RANK.search(line)):
+            if output.finished:
+                output = self._begin(output.title)
+            output.ranks.append(RankLine(int(rank[1]), rank[3], rank[4].strip()))
+            self._hosts.add(rank[3])
+        elif "busbw" in line and "algbw" in line:
+            if output.finished:
+                output = self._begin(output.title)
+            self._rows.set_heading(line)
+            output.has_heading = True
+        elif "minBytes" in line and (settings := _SETTINGS.search(line)):
+            output = self._next_run()
+            first, last, step = map(int, settings.groups()[:3])
+            output.sweep = Sweep(first, last, step, step if settings[4] == "factor" else 1)
+            output.validated = "validation: 0" not in line
+            output.headers += 1
+        elif "test starting: " in line:
+            self._next_run().program = line.rpartition(" starting: ")[2].strip()
+        elif "Out of bounds" in line and (footer := re.search(r"values *: *(\d+)", line)):
+            output.out_of_bounds = (output.out_of_bounds or 0) + (int(footer[1]) or "FAILED" in line)
+        elif "Avg bus" in line and (footer := re.search(r"width *: *(\d+(?:\.\d+)?(?:e[+-]\d\d?)?)", line)):
+            output.avg_busbw, output.below_minimum = float(footer[1]), "FAILED" in line
+        elif "Reducing maxBytes" in line and (limit := re.search(r"to (\d+)", line)):
+            output.size_limit = int(limit[1])
+        elif CASE_MARK in line:
+            self._begin(line.partition(CASE_MARK)[2].strip())
+        elif EXIT_MARK in line and (status := re.search(r"exit: (\d+)", line)):
+            output.exit_status = int(status[1])
+        elif "[  " in line and (summary := re.search(r"\[ +(PASSED|FAILED|SKIPPED) +\] (\d+) tests?", line)):
+            output.gtest[summary[1]] = output.gtest.get(summary[1], 0) + int(summary[2])
+        elif "Node:" in line and self._last_hit and (node := re.search(r"Node: +(\S+)", line)):
+            output.hits.pop((self._last_hit.cause, None, None), None)
+            self._hit(Hit(self._last_hit.cause, self._last_hit.line, node[1]))
+        elif self._counter_host or "NET_COUNTER_TABLE" in line:
+            self._counter_line(line)
+
+    def _counter_line(self, line: str) -> None:
+        if start := re.search(r"NET_COUNTER_TABLE: node=(\S+)", line):
+            self._counter_host, self._counter_names = start[1], []
+        elif names := re.search(r"\bDevice\s+(.*)", line):
+            self._counter_names = names[1].split()
+        elif self._counter_host and self._counter_names:
+            cells = line.split()[-2 * len(self._counter_names) :]
+            if len(cells) == 2 * len(self._counter_names) and all(re.fullmatch(r"[\d.e+]+|N/A", c) for c in cells):
+                totals = self.output.counters.setdefault(self._counter_host, {})
+                for name, increase in zip(self._counter_names, cells[::2], strict=True):
+                    if increase.isdecimal():
+                        totals[name] = totals.get(name, 0) + float(increase)
+
+    def _trouble(self, line: str) -> None:
+        output = self.output
+        if _FATAL.search(line) and len(output.fatal) < _MOST_HITS:
+            output.fatal.append(Hit("unclassified", line.strip()[:500], self._reporter(line)))
+        if died := _DIED.search(line):
+            if died["first"]:
+                output.first_failed_rank = int(died["first"])
+            elif not output.killed:
+                output.killed = Hit("unclassified", line.strip()[:500], died["host"] or died["node"])
+
+    def _hit(self, hit: Hit) -> None:
+        if len(self.output.hits) < _MOST_HITS:
+            self.output.hits.setdefault((hit.cause, hit.reporter, hit.named), hit)
+        self._last_hit = hit if hit.cause == "binary-missing" else None
+
+    def _reporter(self, line: str) -> str | None:
+        found = None if self._host else _REPORTER.search(line)
+        return self._host or (next(filter(None, found.groups())) if found else None)
+
+    def _next_run(self) -> Output:
+        """A header starts a run, unless the last has hardly begun: then several ranks each think they are the first."""
+        output = self.output
+        return self._begin(output.title) if output.rows or output.finished or output.fatal else output
+
+    def _begin(self, title: str | None) -> Output:
+        output = self.output
+        if not (output.title or output.rows or output.finished or output.fatal or output.headers):
+            self.outputs.pop()
+        self.outputs.append(Output(title=title))
+        self._rows = RowReader()
+        return self.output
+
+
+def read_bytes(data: bytes, host: str | None = None) -> list[Output]:
+    reader = LogReader(host)
+    reader.feed(data)
+    return reader.finish()

@@ -1,0 +1,1 @@
+"""Start cases through our own connections, watch them, and judge them."""

@@ -1,0 +1,79 @@
+"""What deploy, build, run and teardown would do, as text. Nothing here touches a host."""
+
+from collections.abc import Iterator, Sequence
+
+from clusterkit.build.artifact import toolchain_variables
+from clusterkit.build.recipe import tasks_of
+from clusterkit.deploy.deployment import deployment_name, start_script
+from clusterkit.deploy.engine import INSIDE, Engine
+from clusterkit.deploy.naming import local_user
+from clusterkit.facts.probe import Facts, Reading
+from clusterkit.facts.system import Toolchain
+from clusterkit.hosts.names import fold
+from clusterkit.plans.model import Case, Plan
+from clusterkit.remote.quoting import exports, join
+from clusterkit.run import command
+from clusterkit.run.command import Paths, Site
+
+_DEVICES = {"nvidia": "/dev/nvidiactl\n/dev/infiniband", "amd": "/dev/kfd\n/dev/infiniband"}
+_USUAL_TOOLCHAIN = Toolchain(cuda_home="/usr/local/cuda", rocm_path="/opt/rocm")
+
+
+def _engine(plan: Plan) -> Engine:
+    """As on a usual host. A real deploy goes by what each host has."""
+    facts = {"system": f"user={local_user()}\nhome=~", "devices": _DEVICES.get(plan.gpu or "", "")}
+    name = (plan.container and plan.container.engine) or "docker"
+    return Engine((name,), Facts({probe: Reading(0, text) for probe, text in facts.items()}))
+
+
+def _store(image: str | None) -> str:
+    return f"{INSIDE}/store" if image else "~/.cache/clusterkit"
+
+
+def deploy(plan: Plan, hosts: Sequence[str]) -> Iterator[str]:
+    if plan.lifecycle and plan.lifecycle.start:
+        yield f"# deploy, on this machine\n{exports(plan.lifecycle.env)}{plan.lifecycle.start}"
+    for image in plan.images:
+        if image:
+            yield f"# deploy {image} on {fold(hosts)}, with the engine and devices that each host has"
+            yield start_script(plan, _engine(plan), image)
+        else:
+            yield f"# deploy: no container on {fold(hosts)}"
+        yield from (f"# upload {upload.source} to {upload.to}" for upload in plan.uploads)
+        yield from (f"# set-up step {number}\n{step.rstrip()}" for number, step in enumerate(plan.setup, 1))
+
+
+def build(plan: Plan, targets: Sequence[str], only_funcs: str | None) -> Iterator[str]:
+    for image in plan.images:
+        for task in tasks_of(plan, only_funcs):
+            recipe, store = task.recipe, f"{_store(image)}/builds"
+            env = {"OUT": f"{store}/{task.name}-KEY"} | (
+                {"NCCL_HOME": f"{store}/{task.library}-KEY"} if task.library else {}
+            )
+            env |= toolchain_variables(task, targets if recipe.gpu else [], _USUAL_TOOLCHAIN)
+            source = " ".join(filter(None, (recipe.source, recipe.ref and f"at {recipe.ref}", recipe.subdir)))
+            yield f"# build {task.name} once{f' in {image}' if image else ''} from {source}, then copy it to every node"
+            yield "# JOBS and MPI_HOME come from the node that compiles"
+            yield f"{exports(env)}{join(['set', '--', *task.flags])}\n{recipe.script.rstrip()}"
+
+
+def run(plan: Plan, cases: Sequence[Case], hosts: Sequence[str]) -> Iterator[str]:
+    for case in cases:
+        if reason := plan.left_out.get(case.title):
+            yield f"# {case.title!r} would not run: {reason}"
+            continue
+        store = _store(case.image)
+        folders = {f"build.{name}": f"{store}/builds/{name}-KEY" for name in plan.builds}
+        places = folders | {"dir.work": f"{INSIDE}/work" if case.image else f"{store}/work", "dir.logs": "/tmp/LOGS"}
+        paths = Paths(places, [], [f"{folder}/lib" for folder in folders.values()])
+        named = [*hosts, *(f"HOST{number + 1}" for number in range(len(hosts), case.nodes))][: case.nodes]
+        yield f"# run {case.title!r}, for at most {case.timeout or command.DEFAULT_TIMEOUT} s"
+        yield command.plain_command(case, named, Site(interface=plan.interface), paths)
+
+
+def teardown(plan: Plan | None, hosts: Sequence[str]) -> Iterator[str]:
+    yield f"# teardown on {fold(hosts)}: remove {'the' if plan else 'all of your'} containers and work folders"
+    if plan:
+        yield from (_engine(plan).remove_script(deployment_name(plan, image)) for image in plan.images if image)
+    if plan and plan.lifecycle and plan.lifecycle.stop:
+        yield f"# teardown, on this machine\n{exports(plan.lifecycle.env)}{plan.lifecycle.stop}"

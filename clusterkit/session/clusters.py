@@ -1,0 +1,109 @@
+"""From a choice of hosts to a cluster: over SSH, from Slurm, or from Kubernetes."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from clusterkit import console
+from clusterkit.errors import InputError
+from clusterkit.hosts.choose import HostChoice
+from clusterkit.hosts.hostfile import parse_hosts
+from clusterkit.hosts.names import fold
+from clusterkit.hosts.text import read_text
+from clusterkit.plans.model import Kubernetes, Plan, Slurm
+from clusterkit.remote.cluster import Cluster
+from clusterkit.session.options import Options
+
+if TYPE_CHECKING:
+    from clusterkit.remote.kubernetes import Gang
+    from clusterkit.remote.pods import Manifest
+
+Settings = TypeVar("Settings", Slurm, Kubernetes)
+
+
+def open_cluster(choice: HostChoice, options: Options, plan: Plan | None, may_create: bool) -> Cluster:
+    if choice.scheduler == "slurm":
+        from clusterkit.deploy.naming import slug
+        from clusterkit.remote.slurm import open_slurm
+
+        settings = slurm_settings(choice, plan)
+        cluster = open_slurm(choice.place, settings, node_count(settings, plan), slug(plan.name if plan else "ad-hoc"))
+    elif choice.scheduler == "k8s":
+        pods = gang(choice, plan)
+        if may_create and plan:
+            pods.start(*worker_pods(choice, plan))
+        cluster = pods.cluster()
+    else:
+        config = options.ssh_config or os.environ.get("CLUSTERKIT_SSH_CONFIG")
+        if config and config != "none" and not os.path.exists(config):
+            raise InputError(f"{config}: no such ssh config")
+        cluster = Cluster.over_ssh(choice.specs, Path(config) if config else choice.ssh_config, options.accept_new)
+    left_out = excluded(options)
+    if unknown := left_out - {host.name for host in cluster.hosts}:
+        console.warn(f"--exclude names {fold(unknown)}, which the host list lacks")
+    cluster.hosts = [host for host in cluster.hosts if host.name not in left_out]
+    if not cluster.hosts:
+        cluster.close()
+        raise InputError("--exclude leaves no host")
+    console.say(f"hosts: {fold(host.name for host in cluster.hosts)} ({len(cluster.hosts)}, from {choice.origin})")
+    return cluster
+
+
+def excluded(options: Options) -> set[str]:
+    text = options.exclude or ""
+    text = read_text(Path(text)) if os.path.isfile(text) else text
+    return {spec.name for spec in parse_hosts(text, "--exclude")} if text.strip() else set()
+
+
+def slurm_settings(choice: HostChoice, plan: Plan | None) -> Slurm:
+    settings = _with_options((plan and plan.slurm) or Slurm(), choice)
+    if plan and plan.gpu and not settings.gpus and not any(case.rank_per_gpu for case in plan.cases):
+        settings.gpus = _gpus_a_node(plan)
+    return settings
+
+
+def node_count(settings: Slurm | Kubernetes, plan: Plan | None) -> int:
+    """What the plan's largest case needs. `nodes: all` takes two, unless it is told more."""
+    listed = len(parse_hosts(settings.nodelist, "nodelist")) if isinstance(settings, Slurm) and settings.nodelist else 0
+    return settings.nodes or max(
+        [listed, 1, *(2 if case.all_nodes else case.nodes for case in (plan.cases if plan else []))]
+    )
+
+
+def gang(choice: HostChoice, plan: Plan | None) -> "Gang":
+    from clusterkit.deploy.naming import local_user, slug
+    from clusterkit.remote.kubernetes import Gang
+
+    return Gang(choice.place, local_user(), slug(plan.name) if plan else None)
+
+
+def worker_pods(choice: HostChoice, plan: Plan) -> "tuple[Manifest, int, Kubernetes]":
+    from clusterkit.deploy.engine import INSIDE
+    from clusterkit.deploy.naming import local_user
+    from clusterkit.remote import pods
+
+    image, *others = plan.images
+    if others or not image:
+        raise InputError("on Kubernetes a plan needs exactly one image; choose it with --image")
+    settings = _with_options(plan.kubernetes or Kubernetes(), choice)
+    store = {f"{INSIDE}/store": f"/var/cache/clusterkit/{local_user()}"}  # so that builds outlive the pods
+    sleep = ["sleep", str(settings.expire_hours * 3600)]
+    template = pods.pod(plan, image, "worker", sleep, settings.gpus or _gpus_a_node(plan), store)
+    return template, node_count(settings, plan), settings
+
+
+def _gpus_a_node(plan: Plan) -> int:
+    from clusterkit.plans.sweep import Sweep
+
+    each = (Sweep.from_args(case.args).gpus_per_rank if case.kind == "perf" else 1 for case in plan.cases)
+    return max(case.ranks_by_node()[0] * gpus for case, gpus in zip(plan.cases, each, strict=True))
+
+
+def _with_options(settings: Settings, choice: HostChoice) -> Settings:
+    """The plan's settings, under those that --hosts gives."""
+    from clusterkit.plans.document import Document
+    from clusterkit.plans.validate import validate
+
+    return validate(Document("--hosts", "", None), msgspec.to_builtins(settings) | choice.options, type(settings))

@@ -1,0 +1,218 @@
+"""One chain of work on one cluster. Each stage imports what it needs, so that a short task starts at once."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clusterkit import console
+from clusterkit.errors import InputError
+from clusterkit.session.options import Options
+
+if TYPE_CHECKING:
+    from clusterkit.build.builds import Builds
+    from clusterkit.deploy.deployment import Deployment, Surveys
+    from clusterkit.hosts.choose import HostChoice
+    from clusterkit.oncall.execute import Answer
+    from clusterkit.plans.model import Plan
+    from clusterkit.remote.cluster import Cluster
+    from clusterkit.remote.host import Host
+    from clusterkit.results.record import Run
+    from clusterkit.run.options import RunOptions
+
+DEPLOY_WAIT = 30
+
+
+class Session:
+    """Holds one connection a host until it is closed."""
+
+    def __init__(self, options: Options) -> None:
+        if options.resume:
+            from clusterkit.results import record
+
+            recorded = record.load(record.find_run(options.resume)).options
+            options = replace(options, **{k: v for k, v in recorded.items() if not getattr(options, k, True)})  # type: ignore[arg-type]
+        self.options = options
+        self.last_run: tuple[Run, Path] | None = None
+        self._cluster: Cluster | None = None
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if cluster := self._cluster:
+            self._cluster = None
+            cluster.close()
+
+    @cached_property
+    def plan(self) -> "Plan":
+        from clusterkit.session.planning import plan_for
+
+        return plan_for(self.options)
+
+    @property
+    def plan_if_given(self) -> "Plan | None":
+        return self.plan if self.options.plan or self.options.binary or "plan" in vars(self) else None
+
+    @cached_property
+    def choice(self) -> "HostChoice":
+        from clusterkit.hosts.choose import choose_hosts
+
+        plan = self.plan_if_given
+        return choose_hosts(self.options.hosts, plan.name if plan else None)
+
+    @property
+    def cluster(self) -> "Cluster":
+        return self._open(may_create=False)
+
+    @property
+    def lost_hosts(self) -> bool:
+        return bool(self._cluster and self._cluster.dropped)
+
+    @cached_property
+    def surveys(self) -> "Surveys":
+        from clusterkit.deploy.deployment import Surveys
+
+        return Surveys()
+
+    @cached_property
+    def deployment(self) -> "Deployment":
+        from clusterkit.deploy.deployment import Deployment
+
+        return Deployment(self.cluster, self.plan, self.surveys)
+
+    @cached_property
+    def arch(self) -> list[str]:
+        from clusterkit.build.targets import parse_targets
+
+        return parse_targets(self.options.arch) if self.options.arch else []
+
+    @cached_property
+    def builds(self) -> "Builds":
+        from clusterkit.build.builds import Builds
+        from clusterkit.session.benchmark import add_benchmark
+
+        if not self.options.plan:
+            add_benchmark(self.deployment)
+        return Builds(self.deployment, self.arch, self.options.quick)
+
+    def deploy(self, wait: float | None = None) -> None:
+        from clusterkit.deploy import lifecycle, provision
+
+        machines, need_gpus = self.plan.lifecycle, not self.arch
+        provision.require_uploads(self.plan)  # before the machines cost anything
+        lifecycle.start(machines)
+        self._open(may_create=True)
+        usual = machines.wait if machines and machines.start else DEPLOY_WAIT
+        self.deployment.deploy(usual if wait is None else wait, need_gpus)
+
+    def build(self, prune: bool = False) -> None:
+        self.builds.make(prune)
+
+    def run(self, options: "RunOptions | None" = None) -> "Run":
+        """The record is in `last_run` too, also after an interrupt."""
+        from clusterkit.plans.adjust import select
+        from clusterkit.results import record
+        from clusterkit.run import start
+        from clusterkit.run.bench import Bench
+        from clusterkit.run.options import RunOptions
+        from clusterkit.run.room import require_room
+
+        options = options or RunOptions()
+        cases = select(self.plan, options.suites, options.cases).cases
+        if not self.options.plan:
+            self._provide()
+        require_room(self.plan, cases, [host.slots for host in self.cluster.hosts], options.allow_skips)
+        bench = Bench(self.deployment, self.builds)
+        bench.check([case for case in cases if case.title not in self.plan.left_out])
+        resumed = record.find_run(self.options.resume) if self.options.resume else None
+        run = start.resumed_record(bench, resumed) if resumed else None
+        with bench.holding(options.wait, options.force):
+            run = run or start.new_record(bench, cases, self.options.recorded())
+            folder = resumed.parent if resumed else start.new_folder(self.plan.name, options.out)
+            self.last_run = run, folder
+            start.carry_out(bench, run, folder, options)
+        return run
+
+    def triage(
+        self,
+        all_pairs: bool = False,
+        timeout: int | None = None,
+        line_gbps: float | None = None,
+        out: str | None = None,
+    ) -> "Run":
+        from clusterkit.run import start
+        from clusterkit.run.bench import Bench
+        from clusterkit.triage.rounds import Triage, triage_plan
+
+        self.plan = triage_plan(self.plan_if_given, self.options.image)
+        self._provide()
+        bench = Bench(self.deployment, self.builds)
+        bench.check(self.plan.cases[:1])
+        with bench.holding(skip_busy=True):
+            run = start.new_record(bench, [], self.options.recorded())
+            run.hosts = bench.host_records(self.plan.cases[0].image)
+            self.last_run = run, start.new_folder("triage", out)
+            Triage(bench, *self.last_run, timeout, line_gbps).run(all_pairs)
+        return run
+
+    def teardown(self) -> None:
+        """The machines are stopped whatever else goes wrong."""
+        from clusterkit.deploy import deployment, lifecycle
+        from clusterkit.session.clusters import gang
+
+        plan = self.plan_if_given
+        try:
+            if self.choice.scheduler == "k8s":
+                self.close()
+                gang(self.choice, plan).release()
+            elif self.choice.scheduler == "slurm" and self.choice.place and not self._cluster:
+                console.say("no allocation is held, so there is nothing to remove")
+            else:
+                deployment.teardown(self.cluster, self.surveys, plan)
+        finally:
+            for stage in ("deployment", "builds"):
+                vars(self).pop(stage, None)
+            lifecycle.stop(plan.lifecycle if plan else None)
+
+    def execute(self, command: str, timeout: float | None = None) -> "dict[str, Answer]":
+        """A shell command on every host, or in its container if there is a plan."""
+        from clusterkit.oncall.execute import execute, shell_command
+
+        return execute(self.cluster, self.cluster.hosts, self.way_in, shell_command(command), timeout)
+
+    def way_in(self, host: "Host") -> "Host":
+        """The plan's container, or with --container the only one, or else the host itself."""
+        if self.plan_if_given:
+            return self.deployment.place(host, self.plan.images[0])[0]
+        if self.options.container and not self.cluster.hosts_are_containers:
+            found = self.surveys.only_container(host)
+            return host.inside(found.engine.enter(found.deployment))
+        return host
+
+    def host_names(self) -> list[str]:
+        """Without asking a scheduler or contacting a host; none if there are none to be had that way."""
+        from clusterkit.session.clusters import excluded
+
+        left_out = excluded(self.options)
+        try:
+            return [spec.name for spec in self.choice.specs if spec.name not in left_out]
+        except InputError:
+            if self.options.hosts:
+                raise
+            return []
+
+    def _provide(self) -> None:
+        """For work that needs no chain: deploy to the hosts that answer now, and build."""
+        self.deploy(wait=0)
+        self.build()
+
+    def _open(self, may_create: bool) -> "Cluster":
+        if self._cluster is None:
+            from clusterkit.session.clusters import open_cluster
+
+            self._cluster = open_cluster(self.choice, self.options, self.plan_if_given, may_create)
+        return self._cluster

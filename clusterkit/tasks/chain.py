@@ -1,0 +1,175 @@
+"""Run the tasks of one command line as a chain: one set of options, one session, one exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from invoke.exceptions import Exit, UnexpectedExit
+from invoke.executor import Executor
+from invoke.tasks import Task
+
+from clusterkit import console
+from clusterkit.errors import ClusterError, ClusterkitError, InputError, Terminated
+from clusterkit.tasks.declare import ChainTask, remainder
+
+if TYPE_CHECKING:
+    from clusterkit.session import Session
+
+INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Step:
+    task: ChainTask
+    arguments: dict[str, Any]
+
+    @property
+    def own_arguments(self) -> dict[str, Any]:
+        given = {name: value for name, value in self.arguments.items() if value not in (None, [])}
+        return {name: value for name, value in given.items() if name not in self.task.shared}
+
+
+class Chain:
+    """What a task gets as its first argument."""
+
+    def __init__(self, shared: dict[str, Any]) -> None:
+        self.json = bool(shared.pop("json", False))
+        self.dry = bool(shared.get("dry"))
+        self._shared = shared
+        self._document: Any = None
+        self._has_record = False
+        self.status = 0
+
+    @cached_property
+    def session(self) -> "Session":
+        from clusterkit.session import Options, Session
+
+        return Session(Options(**self._shared))
+
+    def show(self, lines: Iterable[str], document: Any = None, is_record: bool = False) -> None:
+        """A task's result: as text now, or with --json at the chain's end, where a run's record outranks the rest."""
+        if self.json and document is not None:
+            if is_record or not self._has_record:
+                self._document, self._has_record = document, is_record
+        elif self.json:
+            console.say("\n".join(lines))
+        else:
+            print("\n".join(lines), flush=True)
+
+    def fail(self) -> None:
+        """The chain goes on, and ends with status 2."""
+        self.status = self.status or ClusterError.exit_status
+
+    def run(self, steps: Sequence[Step]) -> None:
+        stopped = not self._attempt(lambda: self._check(steps))
+        began = False
+        for step in steps:
+            if not stopped or (began and step.task.name == "teardown"):
+                began = True
+                stopped |= not self._attempt(partial(self._perform, step))
+        if "session" in vars(self):
+            if self.session.lost_hosts:
+                self.fail()
+            self._attempt(self.session.close)
+        if self.json:
+            import msgspec
+
+            encoded = msgspec.json.encode({"ok": not self.status} if self._document is None else self._document)
+            self._attempt(lambda: print(encoded.decode(), flush=True))
+
+    def _check(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if step.task.before_chain:
+                step.task.before_chain(self, **step.own_arguments)
+
+    def _perform(self, step: Step) -> None:
+        if self.dry and step.task.dry == "described":
+            given = " ".join(f"{name}={value!r}" for name, value in step.own_arguments.items() if value)
+            self.show([f"# would do: {step.task.name} {given} {' '.join(remainder())}".rstrip()])
+        else:
+            step.task.body(self, **step.own_arguments)
+
+    def _attempt(self, work: Callable[[], object]) -> bool:
+        try:
+            work()
+        except KeyboardInterrupt:
+            from clusterkit.remote.fanout import interrupted
+
+            interrupted.clear()
+            console.say("interrupted")
+            self.status = INTERRUPTED
+        except BrokenPipeError:  # as under `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            self.status = self.status or InputError.exit_status
+        except (ClusterkitError, OSError, UnicodeError) as error:
+            self._report(error)
+        except (Exit, UnexpectedExit) as error:  # from someone's own task
+            console.say(str(getattr(error, "message", error) or ""))
+            self.status = self.status or (error.code if isinstance(error, Exit) else error.result.exited)
+        except Exception as error:
+            import traceback
+
+            # Our own fault, but teardown must still run.
+            console.say(traceback.format_exc())
+            self._report(error)
+        else:
+            return True
+        return False
+
+    def _report(self, error: Exception) -> None:
+        from clusterkit.secrets import mask
+
+        message = str(error)
+        if isinstance(error, OSError):
+            message = f"{error.filename or 'on this machine'}: {error.strerror or error}"
+        console.say(f"error: {message}")
+        self.status = self.status or getattr(error, "exit_status", InputError.exit_status)
+        self._document = self._document or {"ok": False, "error": mask(message)}
+
+
+def run_chain(steps: Sequence[Step], dry: bool) -> None:
+    shared: dict[str, Any] = {"dry": True} if dry else {}
+    for step in steps:
+        for name in (name for name in step.task.shared if step.arguments.get(name)):
+            if shared.setdefault(name, step.arguments[name]) != step.arguments[name]:
+                flag = name.replace("_", "-")
+                raise Exit(f"error: --{flag} holds for the whole chain, and is given two different values", 1)
+    if shared.pop("detach", False) and not shared.get("dry"):
+        from clusterkit.tasks.detach import detach
+
+        detach()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+            signal.signal(number, _terminate)
+    chain = Chain(shared)
+    chain.run(steps)
+    if chain.status:
+        raise Exit(code=chain.status)
+
+
+def _terminate(*_: object) -> None:
+    raise Terminated
+
+
+class ChainExecutor(Executor):
+    """Invoke gives a flag only to the task before it, drops a repeated task, and stops at the first failure."""
+
+    def execute(self, *tasks: Any) -> dict[Task[Any], Any]:
+        calls = self.normalize(tasks)
+        if not any(isinstance(call.task, ChainTask) for call in calls):
+            return super().execute(*tasks)
+
+        def plain(given: Any) -> ChainTask:
+            """Someone's own Invoke task, in its turn."""
+            return ChainTask(lambda chain: Executor.execute(self, given), name=given.name)
+
+        steps = [
+            Step(call.task, call.kwargs) if isinstance(call.task, ChainTask) else Step(plain(given), {})
+            for call, given in zip(calls, tasks, strict=True)
+        ]
+        run_chain(steps, dry=bool(self.config.run.dry))
+        return {}

@@ -1,0 +1,91 @@
+"""A real cluster on this machine."""
+
+import json
+import os
+import subprocess
+import sys
+
+from clusterkit import console
+from clusterkit.errors import InputError
+from clusterkit.tasks.chain import Chain
+from clusterkit.tasks.declare import task, whole
+
+
+def _as_root(action: str, *arguments: object) -> None:
+    from clusterkit.lab import __main__ as entry
+    from clusterkit.lab.layout import Lab
+
+    name = Lab.current().name
+    if os.geteuid() == 0:
+        return entry.act(name, action, *arguments)
+    console.say("the lab makes network namespaces, which needs root: using sudo")
+    sudo = ["sudo"] if sys.stdin.isatty() else ["sudo", "-n"]
+    try:
+        # -B, so that root leaves no files of its own in the environment.
+        status = subprocess.call(
+            [*sudo, sys.executable, "-B", "-m", "clusterkit.lab", json.dumps([name, action, *arguments])]
+        )
+    except FileNotFoundError:
+        raise InputError("the lab needs root, and sudo is not installed") from None
+    if status:
+        raise InputError(f"lab.{action} failed; the lab needs root or sudo")
+    return None
+
+
+@task(
+    nodes="How many nodes (default 2).",
+    nic="The name of each node's interface (default eth0).",
+    link_rate="Limit every link, the controller's too, as in 200mbit.",
+)
+def up(chain: Chain, nodes: str = "2", nic: str = "eth0", link_rate: str | None = None) -> None:
+    """Start a local cluster, in place of any that is running. Needs root or sudo.
+
+    Example: ckit lab.up --nodes 8 --link-rate 200mbit
+    """
+    from clusterkit.lab.layout import Lab
+
+    _as_root("up", whole(nodes, "nodes"), nic, link_rate)
+    lab = Lab.current()
+    lines = [
+        f"the lab is up with {console.counted(int(nodes), 'node')}: use --hosts lab, or ssh -F {lab.ssh_config} node01"
+    ]
+    chain.show(lines, {"hostfile": str(lab.hostfile), "ssh_config": str(lab.ssh_config)})
+
+
+@task()
+def down(chain: Chain) -> None:
+    """Remove all of the lab.
+
+    Example: ckit lab.down
+    """
+    _as_root("down")
+    console.say("the lab is down")
+
+
+@task(
+    kind="slow, cut, down or freeze.",
+    node="The node, such as node03.",
+    peer="With slow or cut: only its link to this node.",
+    rate="With slow: the rate (default: a quarter of the link's).",
+)
+def fault(
+    chain: Chain, kind: str | None = None, node: str | None = None, peer: str | None = None, rate: str | None = None
+) -> None:
+    """Give a lab node a real fault.
+
+    Example: ckit lab.fault --kind slow --node node03
+    """
+    if not (kind and node):
+        raise InputError("give --kind and --node")
+    _as_root("fault", kind, node, peer, rate)
+    console.say(f"{node}{f' to {peer}' if peer else ''}: {kind}")
+
+
+@task()
+def heal(chain: Chain) -> None:
+    """Undo all of the lab's faults.
+
+    Example: ckit lab.heal
+    """
+    _as_root("heal")
+    console.say("the lab is healed")

@@ -1,0 +1,203 @@
+"""exec, shell, attach, put, get, collect, doctor and triage."""
+
+import shlex
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clusterkit import console
+from clusterkit.errors import InputError
+from clusterkit.tasks.chain import Chain
+from clusterkit.tasks.declare import AD_HOC, STAGE, measure, remainder, task, whole
+
+if TYPE_CHECKING:
+    from clusterkit.remote.fanout import Outcomes
+
+_TIMEOUT = "Seconds that a command may take (default 300)."
+_SUDO = "Run as root, by sudo with no password."
+
+
+@task(
+    AD_HOC,
+    positional=["command"],
+    name="exec",
+    dry="runs",
+    command="A command for sh. More words follow --.",
+    script="The command is the path of a local script to run.",
+    stream="Print each line as it comes, after its host's name.",
+    sudo=_SUDO,
+    timeout=_TIMEOUT,
+)
+def execute(
+    chain: Chain,
+    command: str | None = None,
+    script: bool = False,
+    stream: bool = False,
+    sudo: bool = False,
+    timeout: str | None = None,
+) -> None:
+    """Run a command everywhere, and print each distinct answer once.
+
+    Example: ckit exec 'nvidia-smi -L' --hosts 'gpu[01-16]'
+    """
+    from clusterkit.hosts.names import fold
+    from clusterkit.hosts.text import read_text
+    from clusterkit.oncall import execute as commands
+
+    session, words = chain.session, remainder()
+    if script and command:
+        text = commands.local_script(read_text(Path(command)), words)
+    elif command or words:
+        # One word alone is a whole command line, as it is for ssh.
+        line = words[0] if not command and len(words) == 1 else f"{command or ''} {shlex.join(words)}".strip()
+        text = commands.shell_command(line)
+    else:
+        raise InputError("give a command: exec 'uname -r'")
+    if chain.dry:
+        return chain.show([f"# on {fold(session.host_names()) or 'the hosts'}{', by sudo' * sudo}", text])
+    way_in, limit = commands.as_root(session.way_in) if sudo else session.way_in, measure(timeout, "timeout")
+    cluster = session.cluster
+    answers = commands.execute(cluster, cluster.hosts, way_in, text, limit, stream and not chain.json)
+    failed = {name: answer for name, answer in answers.items() if not answer.ok}
+    if failed or not stream or chain.json:
+        chain.show(commands.grouped(failed if stream else answers), {"hosts": answers})
+    return chain.fail() if failed else None
+
+
+@task(AD_HOC, sudo=_SUDO, timeout=_TIMEOUT)
+def shell(chain: Chain, sudo: bool = False, timeout: str | None = None) -> None:
+    """A prompt over all hosts that keeps its connections.
+
+    Example: ckit shell --hosts 'gpu[01-16]'
+    """
+    from clusterkit.oncall.execute import as_root
+    from clusterkit.oncall.prompt import Prompt
+
+    session = chain.session
+    if not Prompt(
+        session.cluster, as_root(session.way_in) if sudo else session.way_in, measure(timeout, "timeout")
+    ).loop():
+        chain.fail()
+
+
+@task((*AD_HOC, "arch", "quick"), positional=["host"], host="The host.", case="Start with this case's environment.")
+def attach(chain: Chain, host: str | None = None, case: str | None = None) -> None:
+    """Open a terminal in a node's container, or on the node if it has none.
+
+    Example: ckit attach node02 --plan smoke --case all_reduce_perf
+    """
+    from clusterkit.session.attach import attach
+
+    if not host:
+        raise InputError("give a host: attach HOST")
+    if attach(chain.session, host, case):
+        chain.fail()
+
+
+@task(
+    AD_HOC,
+    positional=["source", "destination"],
+    source="A local file or folder.",
+    destination="Where it goes on each host.",
+)
+def put(chain: Chain, source: str | None = None, destination: str | None = None) -> None:
+    """Copy a file or folder to every host.
+
+    Example: ckit put topo.xml /tmp/ --hosts lab
+    """
+    from clusterkit.oncall import transfer
+
+    if not (source and destination):
+        raise InputError("give both ends: put SOURCE DESTINATION")
+    _show_outcomes(
+        chain, transfer.put(chain.session.cluster, chain.session.way_in, Path(source), destination), "copied"
+    )
+
+
+@task(
+    AD_HOC,
+    positional=["source", "destination"],
+    source="A file or folder on the hosts.",
+    destination="A local folder, which gets a folder a host.",
+)
+def get(chain: Chain, source: str | None = None, destination: str | None = None) -> None:
+    """Copy a file or folder from every host.
+
+    Example: ckit get /var/log/syslog logs --hosts lab
+    """
+    from clusterkit.oncall import transfer
+
+    if not (source and destination):
+        raise InputError("give both ends: get SOURCE DESTINATION")
+    outcomes = transfer.get(chain.session.cluster, chain.session.way_in, source, Path(destination))
+    _show_outcomes(chain, outcomes, f"copied to {destination}/HOST")
+
+
+def _show_outcomes(chain: Chain, outcomes: "Outcomes[None]", done: str) -> None:
+    from clusterkit.hosts.names import folded_lines
+
+    hosts = {name: {"error": None} for name in outcomes.values}
+    errors = {name: {"error": str(error)} for name, error in outcomes.errors.items()}
+    chain.show([folded_lines(dict.fromkeys(outcomes.values, done) | outcomes.errors)], {"hosts": hosts | errors})
+    if errors:
+        chain.fail()
+
+
+@task(AD_HOC, verbose="List the checks that passed too.")
+def doctor(chain: Chain, verbose: bool = False) -> None:
+    """Check every node, and compare it with the others. With a plan, from where its ranks will run.
+
+    Example: ckit doctor --hosts 'gpu[01-16]' --plan nccl
+    """
+    from clusterkit.oncall.doctor import diagnosis_lines, examine
+
+    session = chain.session
+    found, _ = examine(session.cluster, session.way_in, session.plan_if_given)
+    chain.show(diagnosis_lines(found, verbose), {"findings": found})
+    if any(each.level == "failed" for each in found):
+        chain.fail()
+
+
+@task(AD_HOC, out="The archive to write.", run="The run to include (default: latest, if there is one).")
+def collect(chain: Chain, out: str | None = None, run: str | None = None) -> None:
+    """Make one archive for a support ticket, with secrets masked.
+
+    Example: ckit collect --hosts 'gpu[01-16]' --out ticket.tar.gz
+    """
+    from clusterkit.oncall import transfer
+    from clusterkit.oncall.doctor import diagnosis_lines, examine
+    from clusterkit.results import record
+
+    session = chain.session
+    folders = [record.find_run(run).parent] if run else record.past_runs()[-1:]
+    archive = Path(out or f"clusterkit-{time.strftime('%Y%m%d-%H%M%S')}.tar.gz")
+    found, facts = examine(session.cluster, session.way_in, session.plan_if_given)
+    transfer.collect(session.cluster, facts, "\n".join(diagnosis_lines(found, verbose=True)), folders, archive)
+    chain.show([str(archive)], {"archive": str(archive)})
+    if len(facts) < len(session.cluster.hosts):
+        console.say("error: some hosts did not answer; the archive's doctor.txt names them")
+        chain.fail()
+
+
+@task(
+    STAGE,
+    all_pairs="Test every link, in about one round a host.",
+    timeout="Seconds that one test may take.",
+    line_gbps="The rate of one link in Gb/s, where the hosts do not tell it.",
+    out="The run's folder (default: a new one under ./runs).",
+)
+def triage(
+    chain: Chain,
+    all_pairs: bool = False,
+    timeout: str | None = None,
+    line_gbps: str | None = None,
+    out: str | None = None,
+) -> None:
+    """Find slow, failing or hanging hosts and links, with real collectives.
+
+    Example: ckit triage --hosts 'gpu[001-128]'
+    """
+    from clusterkit.tasks.results import conclude
+
+    with conclude(chain):
+        chain.session.triage(all_pairs, whole(timeout, "timeout"), measure(line_gbps, "line-gbps"), out)

@@ -1,0 +1,195 @@
+"""plan, deploy, build, run, teardown, status and export."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from clusterkit.errors import InputError, suggestion
+from clusterkit.tasks.chain import Chain
+from clusterkit.tasks.declare import ON_HOSTS, STAGE, task, whole
+
+_SELECTION = {
+    "suite": "Only these suites: globs joined by colons, with a leading minus to exclude. May be repeated.",
+    "case": "Only these cases, in the same way.",
+}
+
+
+@task(
+    ("image", "no_container"),
+    name="plan",
+    dry="runs",
+    to="yaml prints it as a native plan; schema prints the JSON Schema of native plans.",
+    origins="Show the file and line of each value.",
+    **_SELECTION,
+)
+def show_plan(
+    chain: Chain, suite: Sequence[str] = (), case: Sequence[str] = (), to: str | None = None, origins: bool = False
+) -> None:
+    """Resolve a plan and list its cases. Contacts no host.
+
+    Example: ckit plan --plan ainic --suite 'B*'
+    """
+    from clusterkit.plans.adjust import select
+    from clusterkit.report import listing
+    from clusterkit.session.planning import plan_for
+
+    if to == "schema":
+        import json
+
+        from clusterkit.plans.schema import json_schema
+
+        return chain.show([json.dumps(json_schema(), indent=2)], json_schema())
+    if to not in (None, "yaml"):
+        raise InputError(f"unknown format {to!r}; {suggestion(to or '', ['yaml', 'schema'])}")
+    places: dict[str, dict[str, str]] | None = {} if origins else None
+    plan = select(plan_for(chain.session.options, places), suite, case)
+    if to:
+        from clusterkit.plans.write import to_yaml
+
+        return chain.show([to_yaml(plan).rstrip()])
+    return chain.show(listing.plan_lines(plan, places), chain.json and listing.plan_document(plan, places))
+
+
+@task(STAGE, dry="runs", timeout="Seconds to wait for hosts to answer (default 30, or the plan's lifecycle.wait).")
+def deploy(chain: Chain, timeout: str | None = None) -> None:
+    """Start the plan's containers, with its uploads and set-up.
+
+    Example: ckit deploy --plan nccl --hosts 'gpu[01-16]'
+    """
+    wait = whole(timeout, "timeout", least=0)
+    if chain.dry:
+        from clusterkit.session import preview
+
+        return chain.show(preview.deploy(chain.session))
+    return chain.session.deploy(wait)
+
+
+@task(STAGE, dry="runs", prune="Then remove other versions of these builds, and any build unused for 14 days.")
+def build(chain: Chain, prune: bool = False) -> None:
+    """Compile once, for the GPUs that are there, and copy the result to every node.
+
+    Example: ckit deploy build --plan nccl --hosts 'gpu[01-16]'
+    """
+    if chain.dry:
+        from clusterkit.session import preview
+
+        return chain.show(preview.build(chain.session))
+    return chain.session.build(prune)
+
+
+@task(
+    (*STAGE, "binary", "args", "nodes", "ranks_per_node", "resume"),
+    dry="runs",
+    out="The run's folder (default: a new one under ./runs).",
+    repeat="Run each case this many times, to measure its noise.",
+    baseline="Compare with this run, and fail on a regression.",
+    timeout="Seconds a case may take, in place of the plan's.",
+    debug="Add the plan's debug variables, with their logs in each case's folder.",
+    rerun_failed="Repeat a failed case with debug variables. A pass is then reported as flaky.",
+    allow_skips="Skipped cases do not fail the run.",
+    parallel="Run bandwidth cases side by side too.",
+    serial="Run all cases one by one.",
+    wait="Wait for hosts that another run holds.",
+    force="Run even where someone else is using the GPUs.",
+    **_SELECTION,
+)
+def run(
+    chain: Chain,
+    suite: Sequence[str] = (),
+    case: Sequence[str] = (),
+    out: str | None = None,
+    repeat: str | None = None,
+    baseline: str | None = None,
+    timeout: str | None = None,
+    debug: bool = False,
+    rerun_failed: bool = False,
+    allow_skips: bool = False,
+    parallel: bool = False,
+    serial: bool = False,
+    wait: bool = False,
+    force: bool = False,
+) -> None:
+    """Run the plan's cases, judge them, and keep a record.
+
+    Example: ckit deploy build run --plan smoke --hosts lab
+    Example: ckit run --binary all_reduce_perf --args '-b 1M -e 1G -f 2' --hosts 'gpu[01-04]'
+    """
+    from clusterkit.run.options import RunOptions
+    from clusterkit.tasks.results import conclude, load_run
+
+    if chain.dry:
+        from clusterkit.session import preview
+
+        return chain.show(preview.run(chain.session, suite, case, debug))
+    earlier = load_run(baseline)[0] if baseline else None
+    switches = (debug, rerun_failed, allow_skips, parallel, serial, wait, force)
+    options = RunOptions(suite, case, out, whole(repeat, "repeat") or 1, whole(timeout, "timeout"), *switches)
+    with conclude(chain, earlier):
+        chain.session.run(options)
+    return None
+
+
+def _check_run(chain: Chain, suite: Sequence[str] = (), case: Sequence[str] = (), **given: Any) -> None:
+    """What can be refused before minutes are spent on deploy and build."""
+    from clusterkit.plans.adjust import select
+    from clusterkit.results.record import require_unused
+    from clusterkit.run.room import require_room
+    from clusterkit.tasks.results import load_run
+
+    session = chain.session
+    cases = select(session.plan, suite, case).cases
+    for flag in ("repeat", "timeout"):
+        whole(given.get(flag), flag)
+    if "baseline" in given and load_run(given["baseline"])[0].rehearsal != session.plan.rehearsal:
+        raise InputError("a rehearsal cannot be compared with a real run")
+    if "out" in given and not session.options.resume:
+        require_unused(given["out"])
+    # The machines that a plan starts may come with their own hostfile.
+    if not (chain.dry or session.plan.lifecycle or session.choice.scheduler):
+        names = set(session.host_names())
+        slots = [spec.slots for spec in session.choice.specs if spec.name in names]
+        require_room(session.plan, cases, slots, given["allow_skips"])
+
+
+run.before_chain = _check_run
+
+
+@task(STAGE, dry="runs")
+def teardown(chain: Chain) -> None:
+    """Remove the plan's containers (with no plan, all of yours) and stop its machines. Runs even after a failure.
+
+    Example: ckit deploy build run teardown --plan smoke
+    """
+    if chain.dry:
+        from clusterkit.session import preview
+
+        return chain.show(preview.teardown(chain.session))
+    return chain.session.teardown()
+
+
+@task(ON_HOSTS)
+def status(chain: Chain) -> None:
+    """Show each host's containers, and who is using it.
+
+    Example: ckit status --hosts lab
+    """
+    from clusterkit.deploy.status import status_of
+    from clusterkit.hosts.names import folded_lines
+
+    session = chain.session
+    surveys = session.surveys
+    outcomes = session.cluster.each(lambda host: status_of(host, surveys), session.cluster.hosts)
+    hosts = {name: {"error": str(error)} for name, error in outcomes.errors.items()}
+    chain.show([folded_lines(outcomes.values | outcomes.errors)], {"hosts": outcomes.values | hosts})
+    if outcomes.errors:
+        chain.fail()
+
+
+@task(("image", "no_container", "arch"), dry="runs", to="sh, sbatch or volcano.", **_SELECTION)
+def export(chain: Chain, to: str | None = None, suite: Sequence[str] = (), case: Sequence[str] = ()) -> None:
+    """Print the plan as a script or a Volcano Job that needs no clusterkit.
+
+    Example: ckit export --plan oci-h100 --to volcano > job.yaml
+    """
+    from clusterkit.session import preview
+
+    print(preview.export(chain.session, to or "", suite, case), end="")

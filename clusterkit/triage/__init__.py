@@ -1,0 +1,1 @@
+"""Find the bad node or link."""

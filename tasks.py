@@ -1,0 +1,3 @@
+from clusterkit.tasks import namespace
+
+__all__ = ["namespace"]
