@@ -29,6 +29,10 @@ class Refused(HostLost):
     """The host cannot be used, and waiting will not help."""
 
 
+class Unresolved(Refused):
+    """The host's name is not known, unless its machine is only now being started."""
+
+
 class Terminated(KeyboardInterrupt):
     """SIGTERM or SIGHUP. It unwinds as Ctrl-C does."""
 

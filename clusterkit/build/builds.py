@@ -92,7 +92,8 @@ class Builds:
         def ask(node: Node) -> _Holdings:
             # Listing the folder makes NFS forget what it did not find there before.
             script = f"""set -e; mkdir -p {quote(node.store)}/builds; cd {quote(node.store)}/builds; : *
-[ -s ../id ] || {{ echo {secrets.token_hex(8)} >../id.$$ && ln ../id.$$ ../id 2>/dev/null; rm -f ../id.$$; }}
+new=../id.{secrets.token_hex(8)}
+[ -s ../id ] || {{ echo $new >$new; ln $new ../id 2>/dev/null || :; rm $new; }}
 read -r id <../id; echo "$id"
 for key in {keys}; do [ ! -e $key/{COMPLETE} ] || {{ echo $key; true >$key/{COMPLETE}; }}; done"""
             store_id, *found = node.host.run(script).checked("read the store of builds").split()

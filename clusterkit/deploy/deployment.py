@@ -10,7 +10,7 @@ from clusterkit.deploy.hold import unless_running
 from clusterkit.deploy.naming import digest, local_user, slug
 from clusterkit.deploy.node import SURROUNDINGS, SURVEY, Node
 from clusterkit.deploy.provision import Provision, prepared
-from clusterkit.errors import ClusterError, HostError, HostLost, InputError, Refused
+from clusterkit.errors import ClusterError, HostError, HostLost, InputError, Refused, Unresolved
 from clusterkit.facts import gpus, network, system
 from clusterkit.facts.probe import Facts, Probes, gather
 from clusterkit.hosts.names import fold, folded_lines
@@ -158,9 +158,8 @@ class Deployment:
             try:
                 return self.surveys.of(host)
             except HostLost as error:
-                booting = self.plan.lifecycle and self.plan.lifecycle.start and "resolve" in str(error)
-                hopeless = (isinstance(error, Refused) and not booting) or "denied" in str(error)
-                if hopeless or time.monotonic() + 1 > deadline:
+                booting = isinstance(error, Unresolved) and self.plan.lifecycle and self.plan.lifecycle.start
+                if (isinstance(error, Refused) and not booting) or time.monotonic() + 1 > deadline:
                     raise
                 if not told:
                     console.say(f"{host.name}: waiting up to {deadline - time.monotonic():.0f} s for it ({error})")

@@ -127,8 +127,9 @@ def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> bool:
 
 
 def pack_script(words: str) -> str:
-    """A script that prints a gzipped tar, and fails if tar does. Status 1 only means that a file was still growing."""
-    return f'{{ status=$({{ {{ tar -cf - {words}; echo $? >&4; }} | gzip -1 >&5; }} 4>&1); }} 5>&1; [ "$status" -le 1 ]'
+    """A script that prints a gzipped tar, and fails if tar does. For GNU tar, 1 only means that a file was growing."""
+    return f"""{{ status=$({{ {{ tar -cf - {words}; echo $? >&4; }} | gzip -1 >&5; }} 4>&1); }} 5>&1
+[ "$status" = 0 ] || {{ [ "$status" = 1 ] && tar --version 2>&1 | grep -q GNU; }}"""
 
 
 def get(host: Host, source: str, destination: Path, progress: Progress | None = None) -> None:

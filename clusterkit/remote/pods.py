@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from clusterkit.errors import InputError
 from clusterkit.plans.model import HOST_IMAGE, Container, Kubernetes, Plan
 from clusterkit.plans.volcano import GPU_RESOURCES
 
@@ -15,6 +16,8 @@ def pod(
 ) -> Manifest:
     """A pod template. `host_paths` maps a path in the pod to a folder on the node, which is made if need be."""
     settings, container = plan.kubernetes or Kubernetes(), plan.container or Container()
+    if image == HOST_IMAGE:
+        raise InputError("the image 'host' is made by deploy on plain hosts; give pods one with Open MPI by --image")
     limits: dict[str, int | str] = {}
     if gpus and plan.gpu:
         limits[GPU_RESOURCES["amd" if plan.gpu == "amd" else "nvidia"]] = gpus
@@ -45,7 +48,8 @@ def pod(
         "containers": [
             {
                 "name": name,
-                "image": "localhost/clusterkit-host:1" if image == HOST_IMAGE else image,
+                "image": image,
+                "imagePullPolicy": "IfNotPresent",
                 "command": list(command),
                 "resources": {"limits": limits},
                 "securityContext": security,

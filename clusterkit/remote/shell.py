@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from clusterkit.errors import HostError, HostLost
+from clusterkit.errors import HostError, HostLost, Refused
 from clusterkit.remote.fanout import interrupted
 from clusterkit.remote.link import SILENCE_LIMIT, Pipe
 from clusterkit.remote.quoting import encode, first_line, quote
@@ -74,7 +74,11 @@ class Shell:
             raise HostLost(f"no shell started within {timeout:g} s") from None
         except ShellEnded:
             lines = complaints.decode(errors="replace").strip().splitlines()
-            raise ShellEnded(lines[-1] if lines else "the connection was closed before a shell started") from None
+            reason = lines[-1] if lines else "the connection was closed before a shell started"
+            if re.search(r"Permission denied \(|Host key verification failed", reason):  # from the ssh binary
+                hint = " If the key has a passphrase, load it with ssh-add." if "denied" in reason else ""
+                raise Refused(reason + hint) from None
+            raise ShellEnded(reason) from None
 
     def run(self, script: str, out: Sink, err: Sink, timeout: float, stop: threading.Event | None, sweep: bool) -> int:
         """With `sweep`, nothing that the script started outlives it, not even in a session of its own."""

@@ -17,7 +17,7 @@ from typing import Any
 import fabric
 import paramiko
 
-from clusterkit.errors import HostLost, Refused
+from clusterkit.errors import HostLost, Unresolved
 from clusterkit.hosts.hostfile import HostSpec
 from clusterkit.remote.fanout import Turnstile, interrupted
 from clusterkit.remote.known_hosts import Entry, KnownHosts, UnknownHostKey
@@ -246,7 +246,7 @@ class SshLink:
         try:
             sock = socket.create_connection(address, settings.timeout)
         except (socket.gaierror, UnicodeError):
-            raise Refused("unknown host: its name does not resolve") from None
+            raise Unresolved("unknown host: its name does not resolve") from None
         except OSError as error:
             reason = error.strerror or f"no answer within {settings.timeout:g} s"
             raise HostLost(f"cannot connect to port {settings.port}: {reason}") from None

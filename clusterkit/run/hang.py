@@ -51,17 +51,16 @@ class Snapshot:
         named = set(re.findall(r"Rank (\d+) (?:-- |has launched up to)", self.ras))
         if len(named) == 1 and (odd := [rank for rank in self.ranks if str(rank.rank) in named]):
             return odd, "is the one that NCCL's RAS report names"
-        camps = group({str(rank.rank): _entry_point(rank.stack) for rank in self.ranks if rank.stack})
+        camps = group({str(rank.rank): _mpi_call(rank.stack) for rank in self.ranks if rank.stack})
         if len(camps) == 2 and len(camps[1][1]) == 1 < len(camps[0][1]):
             odd = [rank for rank in self.ranks if str(rank.rank) in camps[1][1]]
             return odd, f"is in {camps[1][0]}, while the others are in {camps[0][0]}"
         return [], ""
 
 
-def _entry_point(stack: Sequence[str]) -> str:
-    """The outermost call into MPI, NCCL or the GPU runtime. Deeper frames change from moment to moment."""
-    calls = [frame for frame in stack if re.match(r"P?MPI_|nccl|cuda|hip", frame)]
-    return calls[-1].removeprefix("P") if calls else "its own code"
+def _mpi_call(stack: Sequence[str]) -> str:
+    """Finer than this would mislead: a rank that waits for its GPU is in another function each moment."""
+    return next((frame.removeprefix("P") for frame in stack if re.match(r"P?MPI_", frame)), "no MPI call")
 
 
 def _script(scratch: str, stacks: bool, ras: bool) -> str:

@@ -110,7 +110,7 @@ def parse_ranks(host: str, text: str) -> list[Rank]:
 
 def daemon_script(request: str) -> str:
     """Only the daemon's own command: around it, mpirun writes set-up in the dialect of the head's login shell."""
-    found = re.search(r"(\S*\b(orted|prted)) +(-.*?)[ )]*$", request)
+    found = re.search(r"([^\s;]*\b(orted|prted)) +(-.*?)[ )]*$", request)
     if not found:
         return request
     return f'daemon=$(command -v {found[2]}) || daemon={found[1]}\nexec "$daemon" {found[3]}'

@@ -128,7 +128,7 @@ class Verdict:
         elif finding.host is None and len(hosts := {rank.host for rank in failed} or set(unstarted)) == 1:
             local = finding.cause in ("library-missing", "mpi-daemon-missing")  # these messages name no host
             finding.host = hosts.pop() if local and len(self._placement.nodes) > 1 else None
-        if finding.cause == "unclassified" and not finding.evidence:
+        if finding.cause == "unclassified" and not any(hit.reporter for hit in output.fatal):
             finding.evidence = _last_words(self._folder / LOG)
         return finding
 

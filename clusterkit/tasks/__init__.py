@@ -3,9 +3,12 @@
 from invoke.collection import Collection
 
 from clusterkit.tasks import lab, oncall, results, stages
+from clusterkit.tasks.declare import task
+
+__all__ = ["namespace", "task"]
 
 namespace = Collection()
 for module in (stages, oncall, results):
-    for task in Collection.from_module(module).tasks.values():
-        namespace.add_task(task)
+    for each in Collection.from_module(module).tasks.values():
+        namespace.add_task(each)
 namespace.add_collection(Collection.from_module(lab))

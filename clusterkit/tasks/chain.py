@@ -42,7 +42,8 @@ class Chain:
         self._shared = shared
         self._document: Any = None
         self._has_record = False
-        self.status = 0
+        self._failed = False
+        self.status = 0  # of the first error that stopped the chain
 
     @cached_property
     def session(self) -> "Session":
@@ -62,7 +63,7 @@ class Chain:
 
     def fail(self) -> None:
         """The chain goes on, and ends with status 2."""
-        self.status = self.status or ClusterError.exit_status
+        self._failed = True
 
     def run(self, steps: Sequence[Step]) -> None:
         stopped = not self._attempt(lambda: self._check(steps))
@@ -75,6 +76,7 @@ class Chain:
             if self.session.lost_hosts:
                 self.fail()
             self._attempt(self.session.close)
+        self.status = self.status or ClusterError.exit_status * self._failed
         if self.json:
             import msgspec
 

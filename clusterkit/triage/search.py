@@ -12,6 +12,7 @@ Measure = Callable[[int, Sequence[Group]], Sequence[float | None]]
 
 # With 3% noise this is over four deviations below a healthy host, and about three above one that is 20% slow.
 SLOW = 0.87
+DOUBTFUL = 0.90  # midway: the line for a host that is under suspicion already
 FLEET_FLOOR = 0.6  # of the line rate
 _LARGE_RING_FLOOR = 0.7  # a large ring may lose some to scale alone
 
@@ -21,6 +22,7 @@ class Search:
         self._hosts, self._measure, self._line_busbw = list(hosts), measure, line_busbw
         self._tested: set[frozenset[str]] = set()
         self._good: list[str] = []
+        self._marginal: list[Group] = []
         self.record = TriageRecord()
 
     def run(self, all_pairs: bool = False) -> TriageRecord:
@@ -58,6 +60,10 @@ class Search:
                 self.record.reference_busbw = median(s for s in passing if s >= SLOW * upper_quartile)
             doubtful = self._judge(groups, scores)
             if passing:
+                # A second round is needed anyway, so it takes in the pairs that only just passed.
+                line = DOUBTFUL * (self.record.reference_busbw or 0) if doubtful else 0
+                self._marginal = [g for g, s in zip(groups, scores, strict=True) if g not in doubtful and (s or 0) < line]
+                doubtful += self._marginal
                 doubted = set(itertools.chain(*doubtful))
                 self._good = [host for host in hosts if host not in doubted]
                 return doubtful
@@ -77,12 +83,12 @@ class Search:
         while waiting and partners:
             # From the far end, so that the partner is no neighbour whose link is in doubt as well.
             batch, waiting = list(zip(waiting, reversed(partners), strict=False)), waiting[len(partners) :]
-            for suspect, partner in self._failing(batch):
+            for suspect, partner in self._failing(batch, DOUBTFUL):
                 self.record.bad_hosts.append(suspect)
                 self.record.reasons[suspect] = f"bad in its own group, and again beside {partner}, which is good"
         bad = set(self.record.bad_hosts)
         self._good = [host for host in self._good if host not in bad]
-        return [group for group in doubtful if not bad.intersection(group)]
+        return [group for group in doubtful if not bad.intersection(group) and group not in self._marginal]
 
     def _blame_links(self, retested: Sequence[Group], failing: Sequence[Group]) -> None:
         """Of groups whose hosts are good beside others: one that failed again holds a bad link."""
@@ -160,17 +166,17 @@ class Search:
             failing, waiting = failing + self._failing(now), later
         return failing
 
-    def _failing(self, groups: Sequence[Group]) -> list[Group]:
-        return self._judge(groups, self._round(groups)) if groups else []
+    def _failing(self, groups: Sequence[Group], line: float = SLOW) -> list[Group]:
+        return self._judge(groups, self._round(groups), line) if groups else []
 
     def _round(self, groups: Sequence[Group]) -> Sequence[float | None]:
         self.record.rounds += 1
         return self._measure(self.record.rounds, groups)
 
-    def _judge(self, groups: Sequence[Group], scores: Sequence[float | None]) -> list[Group]:
+    def _judge(self, groups: Sequence[Group], scores: Sequence[float | None], line: float = SLOW) -> list[Group]:
         reference, failing = self.record.reference_busbw, []
         for group, score in zip(groups, scores, strict=True):
-            good = bool(score and reference and score >= SLOW * reference)
+            good = bool(score and reference and score >= line * reference)
             self.record.groups.append(GroupResult(self.record.rounds, list(group), score, good))
             if good or len(group) == 2:
                 self._tested.update(map(frozenset, _ring_links(group)))

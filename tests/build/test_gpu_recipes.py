@@ -1,0 +1,101 @@
+"""The shipped recipes, with the real nvcc, on small projects that build as upstream's do."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from clusterkit.build.quick import only_funcs
+from clusterkit.build.targets import check_toolkit, parse_targets
+from clusterkit.errors import InputError
+from clusterkit.facts.system import Toolchain
+from clusterkit.plans.load import load_plan
+from tests.support.cli import PROJECTS, require, with_standins, write_plan
+
+HERE = ("--hosts", "localhost", "--plan", "plan.yaml")
+
+
+def plan(library=(), tests=(), **case):
+    require(shutil.which("nvcc"), "nvcc")
+    builds = {
+        "nccl": {"source": str(PROJECTS / "nccl"), "flags": list(library)},
+        "nccl-tests": {"source": str(PROJECTS / "nccl-tests"), "flags": list(tests)},
+    }
+    return write_plan({"name": "c", "binary": "all_reduce_perf", "kind": "command", **case}, build=builds)
+
+
+def test_the_detected_targets_reach_the_library_and_the_tests(ckit):
+    plan()
+    record = ckit("build", "run", "--out", "out", *HERE, "--json", env=with_standins(STANDIN_NVIDIA="9.0 8.0 9.0")).json
+    assert [build["targets"] for build in record["builds"]] == [["80", "90"]] * 2
+    assert Path("out/logs/001-c/output.log").read_text() == "library version 7\n"
+    (program,) = Path.home().glob(".cache/clusterkit/builds/nccl-tests-*/bin/*")
+    assert (program.name, set(re.findall(rb"-arch sm_(\d+)", program.read_bytes()))) == ("all_reduce_perf", {b"80", b"90"})
+
+
+@pytest.mark.parametrize(
+    ("library", "tests", "message"),
+    [
+        (["NVCC_GENCODE=-arch=sm_80"], [], "libnccl.so has no code for 90, only for: 80"),
+        ([], ["MPI=0"], "all_reduce_perf does not link MPI"),
+    ],
+)
+def test_a_build_that_is_not_what_was_asked_for_is_refused(ckit, library, tests, message):
+    plan(library, tests)
+    assert message in ckit("build", "--arch", "90", *HERE, status=1).err
+
+
+def test_the_tests_compile_on_another_node_while_the_library_does(lab, ckit):
+    plan(["DELAY=4"])
+    done = ckit("build", "--arch", "sm_90", "--plan", "plan.yaml")
+    assert "nccl-tests: compiling on node02 while nccl does" in done.err
+    logs = "".join(path.read_text() for path in Path("runs/builds").iterdir())
+    (began,), (ended,) = (re.findall(rf"{event} ([\d.]+)", logs) for event in ("client began", "library ended"))
+    assert float(began) < float(ended)
+
+
+def test_a_toolkit_that_cannot_serve_is_refused_before_compiling(ckit):
+    plan()
+    assert "too new for sm_60" in ckit("build", *HERE, env=with_standins(STANDIN_NVIDIA="6.0"), status=1).err
+    old_driver = with_standins(STANDIN_NVIDIA="9.0", STANDIN_CUDA="11.4")
+    assert "newer than the driver" in ckit("build", *HERE, env=old_driver, status=1).err
+    assert "--arch" in ckit("build", *HERE, env=with_standins(), status=1).err
+    assert not Path("runs").exists()
+    with pytest.raises(InputError, match=r"too old for sm_100.*12\.8 or later"):
+        check_toolkit(["100"], Toolchain(cuda="12.4", targets=("80", "90")), "")
+
+
+def test_targets_are_taken_as_people_write_them():
+    assert parse_targets("sm_100, 9.0,80") == ["80", "90", "100"]
+    for text in ("90,gfx942", "hopper"):
+        with pytest.raises(InputError):
+            parse_targets(text)
+
+
+def test_a_quick_build_has_its_own_key_and_only_known_kernels(ckit):
+    assert only_funcs(load_plan("mscclpp-fallback")) == "AllGather * *|AllReduce Sum f16 * *|Broadcast * *|SendRecv"
+    for args in ("-c 0", "-d all", "-o avg", "-R 2"):
+        plan(kind="perf", args=args)
+        assert "--quick is refused" in ckit("build", "--quick", "--arch", "90", *HERE, status=1).err
+    plan(kind="perf")
+    ckit("build", "--quick", "--arch", "90", *HERE)
+    assert any("only AllReduce Sum f32 * *|SendRecv" in path.read_text() for path in Path("runs/builds").iterdir())
+    assert "missing or stale" in ckit("run", "--arch", "90", *HERE, status=1).err
+
+
+def test_rocm_targets_are_detected_and_passed_to_install_sh(ckit):
+    """A shell script stands in for RCCL's installer, and leaves the string by which HIP code names its target."""
+    Path("rocm/.info").mkdir(parents=True)
+    Path("rocm/.info/version").write_text("7.0.0\n")
+    Path("mono/projects/rccl").mkdir(parents=True)
+    installer = Path("mono/projects/rccl/install.sh")
+    installer.write_text("""#!/bin/sh
+echo "install.sh $*"; mkdir -p build/debug/include
+echo "$5" | tr ';' '\\n' | sed 's/^/hipv4-amdgcn-amd-amdhsa--/' >build/debug/librccl.so""")
+    installer.chmod(0o755)
+    build = {"source": "mono", "flags": ["--debug"], "env": {"ROCM_PATH": str(Path("rocm").absolute())}}
+    write_plan({"binary": "true"}, gpu="amd", build={"rccl": build})
+    ckit("deploy", "build", "run", *HERE, env=with_standins(STANDIN_AMD="gfx950 gfx942 gfx950"))
+    (log,) = Path("runs/builds").iterdir()
+    assert re.fullmatch(r"install.sh --no_clean -j \d+ --amdgpu_targets gfx942;gfx950 --debug\n", log.read_text())

@@ -1,0 +1,43 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.cli import Ckit
+from tests.support.lab import RunningLab
+
+settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_surroundings(tmp_path, monkeypatch):
+    """An empty folder, and none of the developer's hosts, lab, agent or caches."""
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith(("CLUSTERKIT_", "SLURM_", "SSH_", "RCCL_", "NCCL_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("CLUSTERKIT_LAB", RunningLab.NAME)
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def ckit():
+    cli = Ckit()
+    yield cli
+    cli.end_all()
+
+
+@pytest.fixture(scope="session")
+def labs():
+    lab = RunningLab()
+    yield lab
+    lab.down()
+
+
+@pytest.fixture
+def lab(labs):
+    """Four nodes, kept from test to test."""
+    yield labs.ensure(4, nic="eno0")
+    labs.heal()

@@ -1,0 +1,37 @@
+import subprocess
+from pathlib import Path
+
+
+def test_nodes_are_apart_and_plain_ssh_reaches_them(labs, ckit):
+    labs.fresh(1)
+    files = ckit("lab.up", "--nodes", "2", "--nic", "ib0", "--link-rate", "50mbit", "--json").json
+    assert Path(files["hostfile"]).read_text() == "node01\nnode02\n"
+
+    def ssh(node, command):
+        return subprocess.check_output(["ssh", "-F", files["ssh_config"], node, command], text=True)
+
+    ssh("node01", "touch ~/mine /tmp/mine /dev/shm/mine")
+    assert ssh("node02", "hostname; ls ~ /tmp /dev/shm | grep mine; ls /sys/class/net; ip route | grep default; :") == "node02\nib0\nlo\n"
+    assert "rate 50Mbit" in ssh("node02", "tc qdisc")
+    assert "rate 50Mbit" in subprocess.check_output(["tc", "qdisc", "show", "dev", labs.layout.uplink], text=True)
+    assert list(Path.home().iterdir()) == []
+
+
+def test_down_removes_all_even_after_a_crash(labs, ckit):
+    labs.fresh(2)
+    ckit("deploy", "--plan", "smoke")
+    keeper = (labs.layout.folder / "node01/pid").read_text()
+    labs.layout.hostfile.unlink()
+    (labs.layout.folder / "state.json").unlink()
+    ckit("lab.down")
+    assert not labs.layout.folder.exists()
+    assert not list(Path("/run/netns").glob(f"{labs.layout.prefix}*"))
+    assert not Path("/sys/class/net", labs.layout.uplink).exists()
+    assert not Path(f"/proc/{keeper}/ns/net").exists()
+
+
+def test_bad_requests_are_refused(lab, ckit):
+    assert "not a rate" in ckit("lab.up", "--link-rate", "fast", status=1).err
+    assert "whole number" in ckit("lab.up", "--nodes", "x", status=1).err
+    assert "did you mean 'freeze'" in ckit("lab.fault", "--kind", "freze", "--node", "node01", status=1).err
+    assert lab.layout.hostfile.exists()

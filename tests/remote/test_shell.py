@@ -1,0 +1,85 @@
+import os
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from clusterkit.errors import HostError
+from clusterkit.remote import files
+from clusterkit.remote.host import Host
+from clusterkit.remote.link import CommandLink
+from clusterkit.remote.quoting import exports, quote
+from clusterkit.remote.shell import TimedOut, _Stream
+from tests.support.cli import require, wait_for
+
+
+@pytest.fixture(params=["dash", "bash", "busybox"])
+def host(request, tmp_path):
+    require(Path("/usr/bin", request.param).exists() or Path("/bin", request.param).exists(), request.param)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/sh").symlink_to(f"/bin/{request.param}")
+    host = Host("here", CommandLink(["env", f"PATH={tmp_path}/bin:{os.environ['PATH']}"]))
+    yield host
+    host.close_shells()
+
+
+def alive(pid):
+    return Path(f"/proc/{pid}").exists() and ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+
+
+def test_streams_and_status_stay_apart_from_job_to_job(host):
+    first, second = host.run("printf a; printf b >&2; cd /; exit 3"), host.run("pwd; cat")
+    assert (first.status, first.stdout, first.stderr) == (3, "a", "b")
+    assert (second.status, second.stdout) == (0, f"{os.getcwd()}\n")
+    assert host.run("if (").status == 2
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
+@given(st.text(st.sampled_from("'\"\\$`\n\t !;*%€\x1e\rc0"), max_size=20))
+def test_any_value_arrives_byte_for_byte(host, value):
+    assert host.run(exports({"V": value}) + 'printf %s "$V"').stdout == value
+    assert host.feed(f"printf %s {quote(value)}; cat", [b"!"]).stdout == f"{value}!"
+
+
+@given(st.lists(st.sampled_from([b"a", b"\x1e", b"\x1em", b"\n", b"\x1emark beat\n"])), st.integers(1, 9))
+def test_marks_are_found_in_any_chunking(pieces, size):
+    data, kept = b"".join(pieces) + b"\x1emark 7\n", bytearray()
+    stream = _Stream("mark", kept.extend)
+    for start in range(0, len(data), size):
+        stream.feed(data[start : start + size])
+    assert (kept, stream.ending) == (b"".join(piece for piece in pieces if b"beat" not in piece), b"7")
+
+
+STUBBORN = """(trap '' TERM; exec sleep 600) & echo $! >pids
+timeout 600 sleep 600 & echo $! >>pids
+setsid sleep 600 & echo $! >>pids; sleep 0.2
+"""
+
+
+def test_a_deadline_ends_all_that_a_job_started(host):
+    with pytest.raises(TimedOut):
+        host.run(STUBBORN + "wait", timeout=0.7, sweep=True)
+    wait_for(lambda: not any(map(alive, Path("pids").read_text().split())), 2)
+    assert host.run("echo next").stdout == "next\n"
+
+
+def test_a_swept_job_leaves_nothing_when_it_ends(host):
+    started = time.monotonic()
+    assert host.run(STUBBORN, sweep=True).status == 0
+    wait_for(lambda: not any(map(alive, Path("pids").read_text().split()[1:])), 2)
+    assert time.monotonic() - started < 30
+
+
+def test_nothing_is_written_outside_the_destination(host, capsys):
+    script = """mkdir evil; cd evil; echo x >file; ln -s .. up; ln -s /tmp absolute; ln -s file fine
+echo x >../escaped; /bin/tar -czPf - up absolute fine ../escaped"""
+    files.fetch(host, script, Path("out/a"), "fetch")
+    assert sorted(path.name for path in Path("out").rglob("*")) == ["a", "fine"]
+    assert capsys.readouterr().err.count("left out") == 3
+
+
+def test_a_missing_file_is_an_error(host):
+    with pytest.raises(HostError, match="could not read nothing"):
+        files.get(host, "nothing", Path("out"))

@@ -1,0 +1,58 @@
+import csv
+import io
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from clusterkit.report import formats
+from clusterkit.report.page import page
+from clusterkit.results.log import read_bytes
+from clusterkit.results.record import CaseResult, Run
+from tests.results.samples import healthy
+from tests.support.cli import require
+
+HOSTILE = '=1+1 <img src=x onerror="document.title=1"><script>document.write("ran")</script> ]]> | *x* \x1b[0m\x00'
+
+
+@pytest.fixture
+def run():
+    table = read_bytes(healthy().encode())[0].rows
+    good = CaseResult(suite=HOSTILE, name=HOSTILE, status="pass", table=table, rows=3, peak_busbw=3, device="cpu", command=HOSTILE)
+    bad = CaseResult(suite="s", name="bad", status="fail", cause="hang", host="node02", evidence=[HOSTILE], log="logs/a b/output.log")
+    others = [CaseResult(suite="s", name="never"), CaseResult(suite="s", name="excused", status="skip", excused=True)]
+    return Run(plan=HOSTILE, cases=[good, bad, *others], hosts={"node01": {"driver": "1"}, "node02": {"driver": HOSTILE}})
+
+
+def test_the_page_in_a_browser_leads_with_failures_and_keeps_text_as_text(run):
+    require(shutil.which("chromium"), "chromium")
+    Path("page.html").write_text(page(run, baseline=run))
+    quiet = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
+    browser = ["chromium", "--headless", *quiet, "--disable-sync", "--user-data-dir=profile", *["--no-sandbox"] * (os.geteuid() == 0)]
+    dom = subprocess.check_output([*browser, "--dump-dom", Path("page.html").absolute().as_uri()], text=True, stderr=subprocess.DEVNULL)
+    assert not any(tag in dom for tag in ("<script", "<img", "<link"))
+    assert dom.index("FAILED") < dom.index("hang on node02") < dom.index("<polyline")
+    assert 'href="./logs/a%20b/output.log"' in dom
+    assert dom.count("<polyline") == 4
+    assert "CPU results" in dom
+
+
+def test_junit_is_well_formed_and_never_green_for_what_did_not_run(run):
+    root = ElementTree.fromstring(formats.junit(run))
+    assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "1"]
+    assert root.find("*/testcase").get("name") == formats.printable(HOSTILE)
+
+
+def test_csv_is_tidy_and_holds_no_formula(run):
+    rows = list(csv.DictReader(io.StringIO(formats.tidy_csv(run))))
+    assert [(row["size"], row["placement"], row["busbw"]) for row in rows[:2]] == [("1024", "out-of-place", "2.0"), ("1024", "in-place", "3.0")]
+    assert (len(rows), rows[0]["case"][:5]) == (9, "'=1+1")
+
+
+def test_markdown_holds_no_markup_of_ours(run):
+    text = formats.markdown(run)
+    assert "<" not in text
+    assert {line.replace("\\|", "").count("|") for line in text.splitlines() if line.startswith("|")} == {10}

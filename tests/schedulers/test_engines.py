@@ -1,0 +1,36 @@
+import shutil
+
+import pytest
+
+from tests.support.cli import TOOLS, require, wait_for, write_plan
+
+DOCKERD = "dockerd --data-root /run/lab/docker --bridge=none --iptables=false --ip-forward=false --ip-masq=false"
+
+
+@pytest.fixture(scope="module")
+def lab(labs):
+    return labs.fresh(2)
+
+
+def start_docker(lab):
+    require(shutil.which("dockerd"), "Docker")
+    for node in lab.addresses:
+        lab.serve(node, "dockerd", f"exec {DOCKERD}")
+    wait_for(lambda: all(lab.on(node, "docker ps", check=False) for node in lab.addresses), what="dockerd")
+
+
+def install_apptainer(lab):
+    require((TOOLS / "cluster/bin/apptainer").exists(), "Apptainer")
+    for node in lab.addresses:
+        lab.on(node, f"echo 'PATH=$PATH:{TOOLS}/cluster/bin' >/root/.bashrc")
+
+
+@pytest.mark.parametrize(("engine", "prepare"), [("podman", None), ("docker", start_docker), ("apptainer", install_apptainer)])
+def test_smoke_passes_in_each_engine(lab, ckit, engine, prepare):
+    if prepare:
+        prepare(lab)
+    plan = ("--plan", write_plan({"name": "inside", "binary": "test", "args": "! -e /run/lab"}, extends="smoke", container={"engine": engine}))
+    assert len(ckit("deploy", "build", "run", *plan, "--json").json["cases"]) == 7
+    assert "unchanged" in ckit("deploy", *plan).err
+    assert "removed clusterkit-root-trial" in ckit("teardown", *plan).err
+    assert "up to date" in ckit("deploy", "build", "teardown", *plan).err

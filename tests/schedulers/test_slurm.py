@@ -1,0 +1,134 @@
+"""A real Slurm on lab nodes, with task affinity on and no sshd anywhere."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import BIN, require, sh, wait_for, write_plan
+
+NODES = ["node01", "node02", "node03"]
+CONFIG = """\
+ClusterName=lab
+SlurmctldHost=node05({controller})
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir=/tmp/slurmd
+SlurmctldPidFile=/run/slurmctld.pid
+SlurmdPidFile=/run/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/affinity
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
+SlurmdParameters=config_overrides
+ReturnToService=2
+KillWait=2
+SchedulerParameters=batch_sched_delay=0
+{nodes}
+PartitionName=main Nodes=node[01-03] Default=YES
+PartitionName=wide Nodes=node[01-04]
+"""
+
+
+def slurm(*argv):
+    return subprocess.run(argv, capture_output=True, text=True).stdout.strip()
+
+
+@pytest.fixture(scope="module")
+def configured(labs):
+    require(shutil.which("slurmctld"), "Slurm")
+    lab = labs.fresh(5, rate="200mbit")
+    folder = Path(f"/var/tmp/clusterkit-test-slurm-{os.getpid()}")
+    (folder / "state").mkdir(parents=True)
+    *workers, controller = lab.addresses.items()
+    nodes = "\n".join(f"NodeName={name} NodeAddr={ip} CPUs={os.cpu_count()} RealMemory=1000" for name, ip in workers)
+    (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, controller=controller[1], nodes=nodes))
+    (folder / "key").write_bytes(os.urandom(128))
+    files = f"--key-file={folder}/key --socket={folder}/munge.socket --pid-file=/run/munge.pid --seed-file=/run/seed"
+    lab.serve("node05", "munged", f"exec munged -F -f {files}")
+    wait_for((folder / "munge.socket").exists)
+    for node in lab.addresses:
+        lab.on(node, "kill $(cat /run/sshd.pid)")
+        lab.serve(node, "slurm", f"exec {'slurmctld' if node == 'node05' else 'slurmd'} -D -f {folder}/slurm.conf")
+    yield lab, folder
+    labs.down()
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def lab(configured, monkeypatch):
+    lab, folder = configured
+    monkeypatch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
+    monkeypatch.setenv("HOME", "/root")  # each node's own
+    wait_for(lambda: slurm("sinfo", "-hp", "wide", "-o", "%D %t") == "4 idle", 60, "idle nodes")
+    yield lab
+    lab.heal()
+    slurm("scancel", "--user=root")
+
+
+def queue():
+    return slurm("squeue", "-h", "--states=PD,R")
+
+
+@pytest.mark.parametrize(("where", "by_srun"), [("--no-container", True), ("--image=host", False)])
+def test_smoke_passes_on_an_allocation_of_our_own(lab, ckit, where, by_srun):
+    plan = write_plan(sh("launcher", "echo ${SLURM_PROCID:-mpirun}".replace("${", "$${")), extends="smoke")
+    done = ckit("deploy", "build", "run", "--out", "out", "teardown", "--plan", plan, where, "--hosts", "slurm:main,nodes=3,time=5", "--json")
+    assert [case["hosts"] for case in done.json["cases"]] == [NODES] * 7
+    assert ("mpirun" not in Path("out/logs/007-launcher/output.log").read_text()) == by_srun
+    wait_for(lambda: not queue())
+
+
+def test_inside_an_allocation_shells_see_whole_nodes_and_overlap(lab, ckit):
+    inside = ("salloc", "-N2", "-n2", "--exclusive", "sh", "-c", 'srun sleep 20 >/dev/null 2>&1 & "$@"', "sh", BIN / "ckit")
+    hosts = ckit("exec", "nproc", "--json", program=inside).json["hosts"]
+    assert {name: answer["stdout"] for name, answer in hosts.items()} == dict.fromkeys(NODES[:2], f"{os.cpu_count()}\n")
+
+
+def test_doctor_runs_and_triage_finds_a_slow_node(lab, ckit):
+    lab.fault("slow", "node02")
+    assert ckit("doctor", "triage", "--hosts", "slurm:main,nodes=3", "--json", status=2).json["bad_hosts"] == ["node02"]
+
+
+def test_a_pending_job_says_why_and_is_withdrawn(lab, ckit):
+    slurm("salloc", "--no-shell", "-N3", "--exclusive")
+    waiting = ckit.start("exec", "hostname", "--hosts", "slurm:main,nodes=2")
+    assert "is pending: Resources" in waiting.stderr.readline()
+    waiting.terminate()
+    assert ckit.finish(waiting).status == 130
+    assert len(queue().splitlines()) == 1
+    assert "can never start" in ckit("exec", "hostname", "--hosts", "slurm:main,nodes=4", status=1).err
+    assert "invalid partition" in ckit("exec", "hostname", "--hosts", "slurm:nothing", status=1).err.lower()
+
+
+def test_a_killed_controller_releases_its_allocation(lab, ckit):
+    running = ckit.start("run", "--plan", write_plan(sh("c", "sleep 600"), nodes=2), "--hosts", "slurm:main")
+    wait_for(lambda: len(lab.running("sleep 600")) == 2)
+    running.kill()
+    wait_for(lambda: not queue() and not lab.running("sleep 600"))
+
+
+def test_a_cancelled_job_is_reported_as_that_and_resumed(lab, ckit):
+    plan = write_plan(sh("a", ":"), sh("b", "[ -e /tmp/again ] || sleep 600"), sh("c", ":"), nodes=3)
+    running = ckit.start("run", "--plan", plan, "--hosts", "slurm:main", "--out", "out")
+    wait_for(lambda: lab.running("sleep 600"))
+    slurm("scancel", "--user=root")
+    assert "was cancelled" in ckit.finish(running).out
+    cases = json.loads(Path("out/run.json").read_text())["cases"]
+    assert [(case["status"], case["cause"]) for case in cases] == [("pass", None), ("not-run", "job-ended"), ("not-run", None)]
+    for node in NODES:
+        lab.on(node, "touch /tmp/again")
+    ckit("run", "--resume", "out")
+
+
+def test_the_exported_script_runs_without_clusterkit(lab, ckit, configured):
+    Path("job.sh").write_text(ckit("export", "--to", "sbatch", "--plan", "smoke", "--hosts", "slurm:main,nodes=3").out)
+    log = configured[1] / "job.log"
+    job = slurm("sbatch", "--parsable", "--chdir=/tmp", f"--output={log}", "job.sh")
+    wait_for(lambda: not queue(), 90)
+    assert "ExitCode=0:0" in slurm("scontrol", "show", "job", job), log.read_text()
+    assert [(run["status"], run["ranks"]) for run in ckit("explain", log, "--json").json["runs"]] == [("pass", 6)] * 6

@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import PROJECTS, sh, wait_for, write_plan
+
+
+@pytest.fixture
+def lab(labs):
+    yield labs.ensure(8, rate="100mbit")
+    labs.heal()
+
+
+def test_a_healthy_lab_takes_two_rounds_and_is_near_its_ceiling(lab, ckit):
+    found = ckit("triage", "--json", "--out", "out").json
+    assert (found["bad_hosts"], found["bad_links"], found["rounds"]) == ([], [], 2)
+    assert len(Path("out/good-hosts").read_text().split()) == 8
+    (case,) = ckit("run", "--binary", "all_reduce_perf", "--args", "-b 2M -e 2M -n 3", "--nodes", "2", "--json").json["cases"]
+    assert case["ceiling"]["share"] == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("kind", "node", "peer"),
+    [
+        ("slow", "node03", None),
+        ("cut", "node03", None),
+        ("down", "node01", None),
+        ("freeze", "node08", None),
+        ("slow", "node04", "node05"),
+        ("cut", "node03", "node07"),
+    ],
+)
+def test_each_fault_is_named_exactly(lab, ckit, kind, node, peer):
+    ckit("lab.fault", "--kind", kind, "--node", node, *(["--peer", peer] if peer else []))
+    found = ckit("triage", "--json", "--out", "out", "--timeout", "7", status=2).json
+    assert (found["bad_hosts"], found["bad_links"]) == (([], [[node, peer]]) if peer else ([node], []))
+    assert found["rounds"] <= (7 if peer else 3)
+    assert Path("out/slurm-exclude").read_text() == f"{peer or node}\n"
+
+
+def test_a_corrupting_host_is_found_and_a_busy_one_left_alone(lab, ckit):
+    build = {"cpu-tests": {}, "faults": {"source": str(PROJECTS / "checks"), "script": 'mpicc -shared -fPIC -o "$OUT/f.so" faults.c'}}
+    env = {"LD_PRELOAD": "${build.faults}/f.so", "FAULT": "corrupt", "FAULTY_HOST": "node06"}
+    ckit.start("run", "--plan", write_plan(sh("c", "sleep 600"), path="busy.yaml", name="busy"), "--exclude", "node[02-08]")
+    wait_for(lambda: lab.running("sleep 600", ["node01"]))
+    found = ckit("triage", "--plan", write_plan({"binary": "all_reduce_perf"}, build=build, env=env), "--json", status=2).json
+    assert (found["bad_hosts"], found["untested_hosts"]) == (["node06"], ["node01"])
+
+
+def test_compare_catches_a_slowed_link_and_not_a_healthy_repeat(lab, ckit):
+    run = ("run", "--binary", "all_reduce_perf", "--args", "-b 1K -e 1M -f 4 -n 3", "--nodes", "2")
+    ckit(*run, "--repeat", "2", "--out", "runs/base")
+    for _ in range(2):
+        ckit(*run, "--baseline", "base")
+    lab.fault("slow", "node02")
+    assert "REGRESSION" in ckit(*run, "--baseline", "base", status=2).out
+    assert ckit("compare", "runs/base/run.json", "latest", "--json", status=2).json["cases"][0]["verdict"] == "slower"
+    assert ckit("compare", "latest", "base", "--json").json["cases"][0]["verdict"] == "faster"
+    assert len(ckit("runs", "--case", "all_*", "--json").json["runs"]) == 4
