@@ -13,9 +13,10 @@ INSIDE = "/var/lib/clusterkit"
 _HOST_IMAGE_TAG = "localhost/clusterkit-host:1"
 _HOST_MOUNTS = ["/usr:/usr:ro", "/opt:/opt:ro"]
 _SKELETON = """[ -L /bin ] || { echo "the image 'host' needs a host whose /bin is a link into /usr" >&2; exit 1; }
-mkdir -p "$root/usr" "$root/opt" "$root/etc" "$root/root" "$root/home" "$root/var/tmp" "$root/tmp"
+# /sbin is no link: Docker mounts its init there, and /usr is read-only.
+for folder in usr opt etc sbin root home var/tmp tmp; do mkdir -p "$root/$folder"; done
 chmod 755 "$root"; chmod 1777 "$root/tmp" "$root/var/tmp"
-for path in /bin /sbin /lib /lib64; do [ ! -L $path ] || cp -P $path "$root"; done
+for path in /bin /lib /lib64; do [ ! -L $path ] || cp -P $path "$root"; done
 for name in passwd group nsswitch.conf os-release alternatives ld.so.cache ld.so.conf ld.so.conf.d openmpi pmix \\
   libibverbs.d ssl/certs; do [ ! -e /etc/$name ] || (cd / && cp -RP --parents etc/$name "$root"); done
 """

@@ -15,7 +15,11 @@ PROBES = {
     "links": "show /sys/class/net/*/mtu /sys/class/net/*/speed /sys/class/net/*/operstate "
     "/sys/class/net/*/device/vendor /sys/class/net/*/bonding/mode",
 }
-RATE_PROBES = {"shaping": "have tc && tc qdisc show"}
+RATE_PROBES = {
+    "shaping": """have tc && tc qdisc show | while read -r _ kind _ _ device rest; do
+  case $kind in tbf) echo "$device $rest" ;; htb) echo "$device" $(tc class show dev "$device") ;; esac
+done"""
+}
 _PRIVATE_TO_A_HOST = re.compile(r"lo$|docker|br-|virbr|podman|cni|veth|flannel|cali|cilium|tunl|kube|usb|idrac")
 _RATES = {"": 1e-9, "K": 1e-6, "M": 1e-3, "G": 1.0}
 
@@ -66,7 +70,7 @@ def link(facts: Facts, interface: str, what: str) -> str:
 
 def gigabits(facts: Facts, interface: str) -> float | None:
     """The link's speed, or the lower rate to which it is shaped."""
-    shaped = re.search(rf"qdisc tbf \S+ dev {re.escape(interface)} root.* rate (\d+)([KMG]?)bit", facts["shaping"].text)
+    shaped = re.search(rf"(?m)^{re.escape(interface)} .*? rate (\d+)([KMG]?)bit", facts["shaping"].text)
     # A virtual interface claims a speed that means nothing.
     is_real = link(facts, interface, "device/vendor") or link(facts, interface, "bonding/mode")
     speed = link(facts, interface, "speed") if is_real else ""

@@ -11,6 +11,7 @@ from clusterkit.lab.system import batch, run, signal_all
 KINDS = ("slow", "cut", "down", "freeze")
 _SLOWDOWN = 4
 _SLOW_WHEN_UNLIMITED = 20_000_000
+_UNLIMITED = 100_000_000_000
 
 
 def inject(lab: Lab, kind: str, node: str, peer: str | None, rate: str | None) -> None:
@@ -48,24 +49,19 @@ def _cut(lab: Lab, state: LabState, node: str, peer: str | None) -> None:
 def _slow(lab: Lab, state: LabState, node: str, peer: str | None, rate: int) -> None:
     """Shape at the switch, where the node cannot see it, as with a bad cable."""
     switch = lab.namespace(network.SWITCH)
-    if peer is None:
-        batch("tc", switch, [network.shaper(node, rate, "root handle 2:")])
-        return
-    line = state.rate or 100_000_000_000
-    for port, sender in ((node, peer), (peer, node)):
+    for port, sender in ((node, peer), (peer, node)) if peer else ((node, None),):
         (lab.folder / port / "faulty").touch()
-        lane = f"3:{list(state.addresses).index(sender) + 16:x}"
-        commands = [
-            f"qdisc replace dev {port} root handle 3: htb default 2",
-            f"class add dev {port} parent 3: classid 3:2 htb rate {line}bit quantum 60000",
-        ]
-        if "htb" in run("tc", "-n", switch, "qdisc", "show", "dev", port):
-            commands = []
-        commands += [
-            f"class replace dev {port} parent 3: classid {lane} htb rate {rate}bit quantum 60000",
-            f"filter add dev {port} parent 3: protocol ip u32 match ip src {state.addresses[sender]} flowid {lane}",
-        ]
+        commands = [] if _is_shaped(switch, port) else network.shaper(port, _UNLIMITED)
+        number = list(state.addresses).index(sender) + 2 if sender else 1
+        commands.append(network.lane(port, number, rate))
+        if sender:
+            match = f"protocol ip u32 match ip src {state.addresses[sender]}"
+            commands.append(f"filter add dev {port} parent 1: {match} flowid 1:{number:x}")
         batch("tc", switch, commands)
+
+
+def _is_shaped(switch: str, port: str) -> bool:
+    return "htb" in run("tc", "-n", switch, "qdisc", "show", "dev", port)
 
 
 def heal(lab: Lab) -> None:
@@ -73,7 +69,8 @@ def heal(lab: Lab) -> None:
     switch = lab.namespace(network.SWITCH)
     for marker in lab.folder.glob("*/faulty"):
         node = marker.parent.name
-        batch("tc", switch, [network.shaper(node, state.rate)])
+        reset = [f"qdisc delete dev {node} root"] if _is_shaped(switch, node) else []
+        batch("tc", switch, reset + network.shaper(node, state.rate))
         if not signal_all([lab.namespace(node)], signal.SIGCONT):
             boot(lab, node)
         marker.unlink()

@@ -30,12 +30,14 @@ def free_subnet() -> ipaddress.IPv4Network:
     raise InputError(f"this machine already routes all of {_BENCHMARKING_RANGE}, which the lab uses")
 
 
-def shaper(device: str, rate: int | None, where: str = "root handle 1:") -> str:
-    """The tc command that limits what a device sends."""
-    if rate is None:
-        return f"qdisc replace dev {device} {where} pfifo limit 1000"
-    burst = max(rate // 8 // 200, 8192)
-    return f"qdisc replace dev {device} {where} tbf rate {rate}bit burst {burst} limit {max(rate // 8 // 4, 1 << 20)}"
+def shaper(device: str, rate: int | None) -> list[str]:
+    """The tc commands that limit what a device sends. tbf would either cut large packets up, which costs more CPU
+    than a small machine has, or let short messages beat the rate."""
+    return [f"qdisc add dev {device} root handle 1: htb default 1", lane(device, 1, rate)] if rate else []
+
+
+def lane(device: str, number: int, rate: int) -> str:
+    return f"class replace dev {device} parent 1: classid 1:{number:x} htb rate {rate}bit quantum 60000"
 
 
 def build_switch(lab: Lab, nodes: list[str], nic: str, subnet: ipaddress.IPv4Network, rate: int | None) -> None:
@@ -52,8 +54,8 @@ def build_switch(lab: Lab, nodes: list[str], nic: str, subnet: ipaddress.IPv4Net
     run("ip", "address", "add", f"{subnet[-2]}/{subnet.prefixlen}", "dev", lab.uplink)
     run("ip", "link", "set", lab.uplink, "up")
     if rate:
-        batch("tc", switch, (shaper(port, rate) for port in ports))
-        run("tc", *shaper(lab.uplink, rate).split())
+        batch("tc", switch, (command for port in ports for command in shaper(port, rate)))
+        run("tc", "-batch", "-", text="\n".join(shaper(lab.uplink, rate)) + "\n")
 
 
 def connect_node(lab: Lab, node: str, nic: str, address: str, rate: int | None) -> None:
@@ -61,4 +63,4 @@ def connect_node(lab: Lab, node: str, nic: str, address: str, rate: int | None) 
     commands = [f"address add {address} dev {nic}", f"link set dev {nic} addrgenmode none", f"link set dev {nic} up"]
     batch("ip", lab.namespace(node), ["link set lo up", *commands])
     if rate:
-        batch("tc", lab.namespace(node), [shaper(nic, rate)])
+        batch("tc", lab.namespace(node), shaper(nic, rate))

@@ -23,6 +23,7 @@ from clusterkit.run.command import named_interface
 
 PROBES = SURVEY | SURROUNDINGS | network.RATE_PROBES | gpus.USER_PROBES | checks.PROBES
 _MUST_MATCH = {"gpus", "nics", "link rate", "mtu"}  # a host that differs in these slows or breaks the job
+_FROM_OUTSIDE = ("kernel_log", "acs", "shaping", *gpus.USER_PROBES)
 _CLOCK_SPREAD = 30
 
 
@@ -55,7 +56,12 @@ def examine(
         facts = gather(inner, PROBES | system.mpi_probe(plan.mpi if plan else None))
         clock = float(facts["limits"].pairs.get("clock", asked))
         ahead = clock - min(max(clock, asked), time.time())  # it was read at some time between
-        return Examined(inner, facts, ahead, None if inner is host else len(gpus.gpus(gather(host, gpus.PROBES))))
+        if inner is host:
+            return Examined(inner, facts, ahead, None)
+        # A container may not read the kernel's log or the PCI bus, and cannot name other people's processes.
+        outside = gather(host, {name: PROBES[name] for name in (*_FROM_OUTSIDE, *gpus.PROBES)})
+        facts |= {name: outside[name] for name in _FROM_OUTSIDE}
+        return Examined(inner, facts, ahead, len(gpus.gpus(outside)))
 
     outcomes = cluster.each(one, cluster.hosts)
     nodes = outcomes.values

@@ -48,7 +48,7 @@ def junit(run: Run) -> str:
     for suite in suites.values():
         report.append(suite)
     report.update_statistics()
-    return '<?xml version="1.0" encoding="utf-8"?>\n' + str(report.tostring().decode()).partition("?>\n")[2]
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + str(report.tostring().decode()) + "\n"
 
 
 def _junit_result(case: CaseResult) -> Failure | Error | Skipped:

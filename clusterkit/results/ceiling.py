@@ -54,10 +54,11 @@ class Ceiling(Struct):
 def grade(hardware: Hardware, program: str, env: Mapping[str, str], rows: Sequence[Row]) -> Ceiling:
     found = ceiling(hardware, program, env)
     if found.busbw and rows:
-        if max(row.size for row in rows) < max(found.busbw * 1e9 * _SHORTEST_GRADED_SECONDS, 1 << 20):
-            found.arithmetic += "; not graded, since the sweep stops at small sizes"
+        least = max(found.busbw * 1e9 * _SHORTEST_GRADED_SECONDS, 1 << 20)
+        if large := [row.busbw for row in rows if row.size >= 0.9 * least]:
+            found.share = max(large) / found.busbw
         else:
-            found.share = max(row.busbw for row in rows) / found.busbw
+            found.arithmetic += "; not graded, since the sweep stops at small sizes"
     return found
 
 

@@ -64,6 +64,9 @@ class Export:
         self._image = images.pop()
         if plan.uploads:
             raise InputError("an export cannot carry the plan's uploads; put them in the image")
+        for case in cases:
+            if ":" in case.args:
+                raise InputError(f"{case.title}: a plain mpirun line cannot pass the argument ':'")
         if any(case.expect for case in cases):
             console.warn("the export checks that each case is correct, and leaves out its `expect`")
 

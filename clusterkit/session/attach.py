@@ -23,6 +23,7 @@ def attach(session: Session, name: str, case: str | None) -> int:
     def prepare(host: Host) -> tuple[Host, str]:
         inner, setup = _with_case(session, host, case) if case else (_innermost(session, host), "")
         # In a file, since values may be secret and a command line is not.
+        setup += f"export PS1={quote(f'{name} ')}'$PWD # '\n"
         script = f"file=$(mktemp) && printf %s {quote(setup)} >$file && echo $file"
         return inner, inner.run(script).checked("prepare the terminal").strip()
 

@@ -48,8 +48,9 @@ def build(session: Session) -> Iterator[str]:
 
 
 def run(session: Session, suites: Sequence[str], names: Sequence[str], debug: bool) -> Iterator[str]:
-    cases = [replace(case, env=with_debug(case)) if debug else case for case in _cases(session, suites, names)]
-    return map(mask, dry.run(session.plan, cases, session.host_names()))
+    hosts = session.host_names()
+    cases = [replace(case, env=with_debug(case)) if debug else case for case in _cases(session, suites, names, hosts)]
+    return map(mask, dry.run(session.plan, cases, hosts))
 
 
 def teardown(session: Session) -> Iterator[str]:
@@ -60,15 +61,12 @@ def export(session: Session, kind: str, suites: Sequence[str], names: Sequence[s
     if kind not in FORMATS:
         raise InputError(f"--to {kind!r}: {suggestion(kind, FORMATS)}")
     plan, choice = session.plan, _choice(session)
-    cases = [case for case in _cases(session, suites, names) if case.title not in plan.left_out]
+    hosts = session.host_names() if session.options.hosts else []  # an export is for somewhere else
+    cases = [case for case in _cases(session, suites, names, hosts) if case.title not in plan.left_out]
     exported = Export(plan, cases, session.arch)
     if kind == "sbatch":
         return exported.sbatch(choice.place, clusters.slurm_settings(choice, plan))
-    return (
-        exported.volcano()
-        if kind == "volcano"
-        else exported.shell(session.host_names() if session.options.hosts else [])
-    )
+    return exported.volcano() if kind == "volcano" else exported.shell(hosts)
 
 
 def _choice(session: Session) -> HostChoice:
@@ -76,9 +74,9 @@ def _choice(session: Session) -> HostChoice:
     return session.choice if session.options.hosts else HostChoice("nowhere")
 
 
-def _cases(session: Session, suites: Sequence[str], names: Sequence[str]) -> list[Case]:
+def _cases(session: Session, suites: Sequence[str], names: Sequence[str], known: Sequence[str]) -> list[Case]:
     plan, choice = session.plan, _choice(session)
     asked = choice.options.get("nodes", "")
-    hosts = len(session.host_names()) or clusters.node_count(plan.slurm or plan.kubernetes or Kubernetes(), plan)
+    hosts = len(known) or clusters.node_count(plan.slurm or plan.kubernetes or Kubernetes(), plan)
     hosts = int(asked) if asked.isdecimal() else hosts
     return [sized(case, hosts, USUAL_GPUS if plan.gpu else 0) for case in select(plan, suites, names).cases]

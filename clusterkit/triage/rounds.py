@@ -76,6 +76,7 @@ class Triage:
         size = str(min(max(int((gbps or 1) * 1e9 / 8 * 0.06), 1 << 18), 1 << 24))
         # A ring, as NCCL's is. Connecting every pair first shows a cut link that the ring does not use.
         ring = {"coll_tuned_use_dynamic_rules": "1", "coll_tuned_allreduce_algorithm": "4"}
+        ring["btl_tcp_eager_limit"] = size  # no handshakes that wait behind data, so that timings repeat
         ring |= {"mpi_preconnect_all": "1"} if len(self._nodes) <= _MOST_HOSTS_IN_A_MESH else {}
         env = self._template.env | {f"OMPI_MCA_{key}": value for key, value in ring.items()}
         args = ["-b", size, "-e", size, "-w", "1", "-n", "4"]

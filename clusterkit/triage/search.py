@@ -26,8 +26,9 @@ class Search:
         self.record = TriageRecord()
 
     def run(self, all_pairs: bool = False) -> TriageRecord:
-        doubtful = self._screen()
-        if self._good:
+        if len(self._hosts) == 3:
+            self._compare_three()
+        elif (doubtful := self._screen()) is not None:
             unexplained = self._blame_hosts(doubtful)
             left_out = {*self.record.bad_hosts, *itertools.chain(*unexplained)}
             together = tuple(host for host in self._hosts if host not in left_out)
@@ -49,32 +50,56 @@ class Search:
         others = (other for other in self._hosts if other != host and other not in self.record.bad_hosts)
         return [other for other in others if frozenset((host, other)) not in self._tested]
 
-    def _screen(self) -> list[Group]:
-        """Pairs, judged against each other. If none is good, other pairings may still find two good hosts."""
-        hosts, floor = self._hosts, FLEET_FLOOR * (self._line_busbw or 0)
-        for order in (hosts, hosts[1:] + hosts[:1], hosts[::2] + hosts[1::2])[: 1 if len(hosts) < 4 else 3]:
+    def _screen(self) -> list[Group] | None:
+        """The doubtful among pairs that are judged against each other; None if no pairing has a good one."""
+        hosts = self._hosts
+        for order in (hosts, hosts[1:] + hosts[:1], hosts[::2] + hosts[1::2])[: 1 if len(hosts) == 2 else 3]:
             groups = _pair_up(order)
             scores = self._round(groups)
-            if passing := sorted(score for score in scores if score and score >= floor):
-                upper_quartile = passing[round(0.75 * (len(passing) - 1))]
-                self.record.reference_busbw = median(s for s in passing if s >= SLOW * upper_quartile)
+            self._set_reference(scores)
             doubtful = self._judge(groups, scores)
-            if passing:
-                # A second round is needed anyway, so it takes in the pairs that only just passed.
-                line = DOUBTFUL * (self.record.reference_busbw or 0) if doubtful else 0
-                self._marginal = [g for g, s in zip(groups, scores, strict=True) if g not in doubtful and (s or 0) < line]
-                doubtful += self._marginal
-                doubted = set(itertools.chain(*doubtful))
+            if reference := self.record.reference_busbw:
+                if doubtful:  # a second round is needed anyway, so it takes in the pairs that only just passed
+                    close = (group for group, s in zip(groups, scores, strict=True) if (s or 0) < DOUBTFUL * reference)
+                    self._marginal = [group for group in close if group not in doubtful]
+                doubted = set(itertools.chain(*doubtful, *self._marginal))
                 self._good = [host for host in hosts if host not in doubted]
-                return doubtful
+                return doubtful + self._marginal
+        self._give_up()
+        return None
+
+    def _compare_three(self) -> None:
+        """Three hosts have no spare partner, but their three pairs tell as much."""
+        pairs: list[Group] = list(itertools.combinations(self._hosts, 2))
+        scores = [self._round([pair])[0] for pair in pairs]
+        self._set_reference(scores)
+        failing = self._judge(pairs, scores)
+        for number, result in enumerate(self.record.groups, 1):
+            result.round = number
+        if len(failing) == 3:
+            self._give_up()
+        elif len(failing) == 2:
+            (host,) = set(failing[0]) & set(failing[1])
+            self.record.bad_hosts.append(host)
+            self.record.reasons[host] = "bad beside both other hosts, which are good together"
+        else:
+            self._blame_links(failing, self._failing(failing))
+
+    def _set_reference(self, scores: Sequence[float | None]) -> None:
+        """The usual score of the better groups, among those that are anywhere near the line rate."""
+        floor = FLEET_FLOOR * (self._line_busbw or 0)
+        if passing := sorted(score for score in scores if score and score >= floor):
+            upper_quartile = passing[round(0.75 * (len(passing) - 1))]
+            self.record.reference_busbw = median(score for score in passing if score >= SLOW * upper_quartile)
+
+    def _give_up(self) -> None:
         best = max((group.busbw for group in self.record.groups if group.busbw), default=None)
-        self.record.suspects = list(hosts)
+        self.record.suspects = list(self._hosts)
         self.record.fleet_problem = (
             f"slow everywhere: the best pair reached {best:.4g} GB/s of the {self._line_busbw:.4g} that the links allow"
             if best
             else "no group passed, so no host stands out"
         )
-        return []
 
     def _blame_hosts(self, doubtful: Sequence[Group]) -> list[Group]:
         """Test each doubted host beside a good one. Returns the groups that no bad host explains."""

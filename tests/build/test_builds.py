@@ -35,7 +35,13 @@ def test_each_kind_of_ref_is_found(ckit, source):
         commits[tag] = commit(source, tag)
     git(source, "branch", "old", "v1.9.0")
     first = commits["v1.9.0"]
-    for ref, tag in {"latest": "v1.10.0", "main": "v1.11.0-rc1", "v1.9.0": "v1.9.0", "old": "v1.9.0", first[:9]: "v1.9.0"}.items():
+    for ref, tag in {
+        "latest": "v1.10.0",
+        "main": "v1.11.0-rc1",
+        "v1.9.0": "v1.9.0",
+        "old": "v1.9.0",
+        first[:9]: "v1.9.0",
+    }.items():
         plan(source=f"file://{source.absolute()}", ref=ref)
         text, record = result(ckit)
         assert (text, record["builds"][0]["commit"]) == (f"{tag}b1", commits[tag])
@@ -84,7 +90,9 @@ def test_a_failed_compile_shows_its_first_error(ckit, source):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_build_never_looks_finished(ckit, source, tmp_path, number):
-    plan(f'[ ! -e torn ]; touch torn; echo ok >"$OUT/result"; [ -e {tmp_path}/pid ] || {{ echo $$ >{tmp_path}/pid; sleep 60; }}')
+    plan(
+        f'[ ! -e torn ]; touch torn; echo ok >"$OUT/result"; [ -e {tmp_path}/pid ] || {{ echo $$ >{tmp_path}/pid; sleep 60; }}'
+    )
     building = ckit.start("build", *HERE)
     pid = wait_for(lambda: Path("pid").exists() and Path("pid").read_text().strip())
     building.send_signal(number)
@@ -116,7 +124,9 @@ def test_sixteen_nodes_compile_once_and_copy_among_themselves(labs, ckit, source
     assert "up to date\n" in ckit("build", "--plan", "plan.yaml").err
     lab.on("node01", "rm -r ~/.cache")
     assert "up to date, copied to node01" in ckit("build", "--plan", "plan.yaml").err
-    assert ckit("exec", "cat ~/.cache/clusterkit/builds/x-*/result | cksum").out.startswith("== node[01-16] (16 hosts)\n")
+    assert ckit("exec", "cat ~/.cache/clusterkit/builds/x-*/result | cksum").out.startswith(
+        "== node[01-16] (16 hosts)\n"
+    )
     assert "".join(lab.on(node, "cat /var/log/compiles", check=False) for node in lab.addresses) == "compiled"
 
 

@@ -31,7 +31,10 @@ def test_the_detected_targets_reach_the_library_and_the_tests(ckit):
     assert [build["targets"] for build in record["builds"]] == [["80", "90"]] * 2
     assert Path("out/logs/001-c/output.log").read_text() == "library version 7\n"
     (program,) = Path.home().glob(".cache/clusterkit/builds/nccl-tests-*/bin/*")
-    assert (program.name, set(re.findall(rb"-arch sm_(\d+)", program.read_bytes()))) == ("all_reduce_perf", {b"80", b"90"})
+    assert (program.name, set(re.findall(rb"-arch sm_(\d+)", program.read_bytes()))) == (
+        "all_reduce_perf",
+        {b"80", b"90"},
+    )
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,13 @@ def test_deploy_waits_for_a_host_that_is_starting(lab, ckit):
 
 def test_the_chain_goes_on_without_a_dead_host_and_fails(lab, ckit):
     lab.fault("down", "node01")
-    done = ckit("deploy", "--timeout", "0", "build", "run", "--case", "all_reduce_perf", "--plan", "smoke", "--json", status=2)
-    assert (done.cases["all_reduce_perf"]["hosts"], list(done.json["unusable_hosts"])) == (["node02", "node03", "node04"], ["node01"])
+    done = ckit(
+        "deploy", "--timeout", "0", "build", "run", "--case", "all_reduce_perf", "--plan", "smoke", "--json", status=2
+    )
+    assert (done.cases["all_reduce_perf"]["hosts"], list(done.json["unusable_hosts"])) == (
+        ["node02", "node03", "node04"],
+        ["node01"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,7 +81,9 @@ def test_a_container_gets_the_devices_that_its_host_has():
 
     assert "--gpus=all" in script("docker", "/dev/nvidiactl")
     assert "--device=nvidia.com/gpu=all" in script("podman", "/dev/nvidiactl")
-    assert "--device=/dev/kfd --device=/dev/infiniband --device=/dev/dri" in script("docker", "/dev/kfd\n/dev/infiniband")
+    assert "--device=/dev/kfd --device=/dev/infiniband --device=/dev/dri" in script(
+        "docker", "/dev/kfd\n/dev/infiniband"
+    )
     assert not any(word in script("docker", "") for word in ("--device", "--gpus", "--privileged"))
 
 
@@ -87,7 +94,9 @@ echo provider >/usr/local/lib/libionic-rdmav34.so""")  # fmt: skip
     try:
         plan = ("--plan", write_plan(sh("c", ":"), container="host"), "--hosts", "lab", "--exclude", "node[02-04]")
         read = "cat $(cut -d' ' -f2 /etc/libibverbs.d/ionic.driver)-rdmav34.so"
-        assert ckit("deploy", "exec", read, "teardown", *plan, "--json").json["hosts"]["node01"]["stdout"] == "provider\n"
+        assert (
+            ckit("deploy", "exec", read, "teardown", *plan, "--json").json["hosts"]["node01"]["stdout"] == "provider\n"
+        )
     finally:
         lab.on("node01", "umount /sys/class /usr/local/lib")
 
@@ -98,7 +107,9 @@ CALLS = [f"vmss {verb} --subscription s --resource-group g; x --name v" for verb
 
 def test_machines_are_stopped_when_no_host_ever_answers(ckit):
     plan = write_plan(sh("c", ":"), extends="azure-vmss")
-    ckit("deploy", "--timeout", "1", "run", "teardown", "--plan", plan, "--hosts", "127.0.0.1:1999", env=AZURE, status=2)
+    ckit(
+        "deploy", "--timeout", "1", "run", "teardown", "--plan", plan, "--hosts", "127.0.0.1:1999", env=AZURE, status=2
+    )
     assert Path("az-calls").read_text().splitlines() == CALLS
 
 
@@ -113,7 +124,15 @@ def test_machines_are_stopped_after_an_interrupt(ckit, number):
 
 
 def test_a_failed_stop_is_loud_and_a_dry_run_starts_nothing(ckit):
-    chain = ("deploy", "run", "teardown", "--plan", write_plan(sh("c", ":"), extends="azure-vmss"), "--hosts", "localhost")
+    chain = (
+        "deploy",
+        "run",
+        "teardown",
+        "--plan",
+        write_plan(sh("c", ":"), extends="azure-vmss"),
+        "--hosts",
+        "localhost",
+    )
     assert "az vmss deallocate" in ckit(*chain, "--dry", env=AZURE).out
     assert not Path("az-calls").exists()
     assert "COSTING MONEY" in ckit(*chain, env=AZURE | {"STANDIN_AZ_FAILS": "deallocate"}, status=2).err

@@ -16,7 +16,12 @@ ROCE = {
     "uverbs": "opened",
     "acs": "ACSCtl: SrcValid- TransBlk-",
 }
-AMD = {"nvidia": "", "kfd": "gfx_target_version 0\ngfx_target_version 90402", "settings": "/proc/cmdline:iommu=pt", "xgmi": "GPU[0] : No errors detected"}
+AMD = {
+    "nvidia": "",
+    "kfd": "gfx_target_version 0\ngfx_target_version 90402",
+    "settings": "/proc/cmdline:iommu=pt",
+    "xgmi": "GPU[0] : No errors detected",
+}
 
 
 def facts(**texts):

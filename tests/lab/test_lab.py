@@ -11,9 +11,12 @@ def test_nodes_are_apart_and_plain_ssh_reaches_them(labs, ckit):
         return subprocess.check_output(["ssh", "-F", files["ssh_config"], node, command], text=True)
 
     ssh("node01", "touch ~/mine /tmp/mine /dev/shm/mine")
-    assert ssh("node02", "hostname; ls ~ /tmp /dev/shm | grep mine; ls /sys/class/net; ip route | grep default; :") == "node02\nib0\nlo\n"
-    assert "rate 50Mbit" in ssh("node02", "tc qdisc")
-    assert "rate 50Mbit" in subprocess.check_output(["tc", "qdisc", "show", "dev", labs.layout.uplink], text=True)
+    assert (
+        ssh("node02", "hostname; ls ~ /tmp /dev/shm | grep mine; ls /sys/class/net; ip route | grep default; :")
+        == "node02\nib0\nlo\n"
+    )
+    assert "rate 50Mbit" in ssh("node02", "tc class show dev ib0")
+    assert "rate 50Mbit" in subprocess.check_output(["tc", "class", "show", "dev", labs.layout.uplink], text=True)
     assert list(Path.home().iterdir()) == []
 
 

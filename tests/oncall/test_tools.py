@@ -36,20 +36,26 @@ def test_a_flood_of_output_does_not_grow_our_memory(ckit):
 
 def test_the_prompt_narrows_and_keeps_its_folder(lab, ckit):
     lines = "[ $(hostname) != node03 ]\n:failed\nhostname\n:all\ncd /var\npwd\n"
-    assert ckit("shell", stdin=lines).out.endswith("== node03 (1 host)\nnode03\n== node[01-04] (4 hosts)\n== node[01-04] (4 hosts)\n/var\n")
+    assert ckit("shell", stdin=lines).out.endswith(
+        "== node03 (1 host)\nnode03\n== node[01-04] (4 hosts)\n== node[01-04] (4 hosts)\n/var\n"
+    )
 
 
 class Terminal:
     def __init__(self, command):
         require(shutil.which("tmux"), "tmux")
         self._tmux = ["tmux", "-S", f"/tmp/clusterkit-test-tmux-{os.getpid()}"]
-        subprocess.run([*self._tmux, "new-session", "-d", "-x", "150", "-y", "50", f"{BIN}/ckit {command}; sleep 60"], check=True)
+        subprocess.run(
+            [*self._tmux, "new-session", "-d", "-x", "150", "-y", "50", f"{BIN}/ckit {command}; sleep 60"], check=True
+        )
 
     def type(self, *keys):
         subprocess.run([*self._tmux, "send-keys", *keys], check=True)
 
     def shows(self, text):
-        return wait_for(lambda: text in subprocess.check_output([*self._tmux, "capture-pane", "-p"], text=True), what=text)
+        return wait_for(
+            lambda: text in subprocess.check_output([*self._tmux, "capture-pane", "-p"], text=True), what=text
+        )
 
     def __enter__(self):
         return self
@@ -60,7 +66,7 @@ class Terminal:
 
 def test_ctrl_c_stops_the_command_and_not_the_prompt(lab):
     with Terminal("shell") as terminal:
-        terminal.shows("node[01-04]> ")
+        terminal.shows("node[01-04]>")
         terminal.type("sleep 600", "Enter")
         wait_for(lambda: len(lab.running("sleep 600")) == 4)
         terminal.type("C-c")
@@ -73,7 +79,7 @@ def test_ctrl_c_stops_the_command_and_not_the_prompt(lab):
 def test_attach_enters_the_container_with_a_cases_environment(lab, ckit):
     ckit("deploy", "--plan", write_plan(sh("c", ":", env={"X": "a b"}), container="host"))
     with Terminal("attach node02 --plan plan.yaml --case c") as terminal:
-        terminal.shows("node02:/#")
+        terminal.shows("node02 ")
         terminal.type('echo "$X in $(cat /proc/1/comm)"', "Enter")
         assert terminal.shows("a b in podman-init")
 
@@ -95,7 +101,9 @@ def test_collect_holds_hosts_and_the_last_run_without_secrets(lab, ckit):
 
 
 def test_one_case_needs_no_plan(lab, ckit):
-    (case,) = ckit("run", "--binary", "all_gather_perf", "--args", "-b 1K -e 2K -f 2", "--nodes", "3", "--json").json["cases"]
+    (case,) = ckit("run", "--binary", "all_gather_perf", "--args", "-b 1K -e 2K -f 2", "--nodes", "3", "--json").json[
+        "cases"
+    ]
     assert (case["rows"], case["ranks"], case["device"]) == (2, 3, "cpu")
 
 
@@ -112,14 +120,27 @@ def test_doctor_names_drift_a_cut_link_and_a_dead_host(lab, ckit):
         found = findings(ckit("doctor", "--json", status=2))
     finally:
         lab.on("node02", "ip link set eno0 mtu 1500")
-    assert found == {("answers", "failed"): ["node04"], ("drift: mtu", "failed"): ["node02"], ("reaches a peer", "failed"): ["node01"]}
+    assert found == {
+        ("answers", "failed"): ["node04"],
+        ("drift: mtu", "failed"): ["node02"],
+        ("reaches a peer", "failed"): ["node01"],
+    }
 
 
 def test_doctor_checks_what_the_plan_names_from_inside_its_container(lab, ckit):
     plan = write_plan(sh("c", ":", env={"NCCL_SOCKET_IFNAME": "ib0"}), container="host")
-    assert list(findings(ckit("deploy", "doctor", "--plan", plan, "--json", status=2))) == [("plan's interface", "failed")]
+    assert list(findings(ckit("deploy", "doctor", "--plan", plan, "--json", status=2))) == [
+        ("plan's interface", "failed")
+    ]
 
 
 def test_a_wedged_driver_is_a_finding_and_not_a_hang(ckit):
-    done = ckit("doctor", "--hosts", "localhost", "--json", env=with_standins(STANDIN_NVIDIA="9.0", STANDIN_WEDGED="1"), status=2)
+    done = ckit(
+        "doctor",
+        "--hosts",
+        "localhost",
+        "--json",
+        env=with_standins(STANDIN_NVIDIA="9.0", STANDIN_WEDGED="1"),
+        status=2,
+    )
     assert findings(done)["GPU driver", "failed"] == ["localhost"]

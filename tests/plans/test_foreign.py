@@ -26,7 +26,9 @@ def test_real_plans_resolve_as_upstream_does_and_convert(path):
 
 def runner_plan(configurations, system=None, suite=None, **top):
     suites = [{"name": "s", "config": "c", **(suite or {})}]
-    Path("amd.json").write_text(json.dumps({"test_configurations": configurations, "test_suites": suites, **top}, indent=1))
+    Path("amd.json").write_text(
+        json.dumps({"test_configurations": configurations, "test_suites": suites, **top}, indent=1)
+    )
     return load_plan("amd.json", system)
 
 
@@ -35,7 +37,12 @@ def test_an_earlier_parent_beats_a_later_one_and_tests_merge_by_name():
         {
             "a": {"timeout": 1, "env_variables": {"X": "a"}, "mpi_args": "--mca a 1", "tests": [{"name": "ta"}]},
             "b": {"timeout": 2, "env_variables": {"X": "b", "Y": "b"}, "tests": [{"name": "tb", "test_filter": "B.*"}]},
-            "c": {"extends": ["a", "b"], "num_ranks": 2, "mpi_args": ["--mca", "c", "3"], "tests": [{"name": "tb", "timeout": 9}]},
+            "c": {
+                "extends": ["a", "b"],
+                "num_ranks": 2,
+                "mpi_args": ["--mca", "c", "3"],
+                "tests": [{"name": "tb", "timeout": 9}],
+            },
         }
     )
     assert [(case.name, case.timeout) for case in plan.cases] == [("tb", 9), ("ta", 1)]

@@ -45,7 +45,9 @@ suites:
     assert (origins["s/c"]["env.B"], origins["s/c"]["timeout"]) == ("plan.yaml:7", "plan.yaml:4")
 
 
-@pytest.mark.parametrize("value", ["mlx5_0:1", "OFF", "TRUE", "010", "12.10", "1:30", "1e3", "0x10", "=a,b", "NULL", ""])
+@pytest.mark.parametrize(
+    "value", ["mlx5_0:1", "OFF", "TRUE", "010", "12.10", "1:30", "1e3", "0x10", "=a,b", "NULL", ""]
+)
 def test_yaml_guesses_nothing(value):
     assert load(f"env:\n  X: {value}{ONE_CASE}").cases[0].env == {"X": value}
 
@@ -73,7 +75,9 @@ suites:
 
 def test_a_child_changes_only_what_it_names():
     Path("sub").mkdir()
-    Path("sub/base.yaml").write_text("build: {x: {source: src, script: make}}\ncontainer: {image: i, privileged: true}" + ONE_CASE)
+    Path("sub/base.yaml").write_text(
+        "build: {x: {source: src, script: make}}\ncontainer: {image: i, privileged: true}" + ONE_CASE
+    )
     plan = load("extends: sub/base\nbuild: {x: {ref: v1}}\ncontainer: j\nsuites: [{name: s, timeout: 9}]")
     assert (plan.builds["x"].source, plan.builds["x"].ref) == (str(Path("sub/src").absolute()), "v1")
     assert (plan.cases[0].timeout, plan.images, plan.container.privileged) == (9, ["j"], True)
@@ -85,7 +89,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("name: x\nsuites:\n  - name: s\n    cases:\n      - {binary: b, timout: 3}", "plan.yaml:5: unknown key 'timout'; did you mean 'timeout'"),
+        (
+            "name: x\nsuites:\n  - name: s\n    cases:\n      - {binary: b, timout: 3}",
+            "plan.yaml:5: unknown key 'timout'; did you mean 'timeout'",
+        ),
         ("build:\n  nccl: {}\n  rccl: {reff: x}" + ONE_CASE, "plan.yaml:3: unknown key 'reff'"),
         ("build: {ncl: {}}" + ONE_CASE, "did you mean 'nccl'"),
         ("name: x\nnodes: two" + ONE_CASE, "plan.yaml:2: nodes: expected a number"),
@@ -98,7 +105,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("name: a\nname: b", "plan.yaml:2: 'name' is given twice"),
         ("suites:\n\t- name: s", "plan.yaml:2: bad YAML: indent with spaces"),
         ('{"suites": [\n{"name": "s"', "plan.yaml:2: bad JSON"),
-        ("args: \"'open\"" + ONE_CASE, "no closing quotation"),
+        ('args: "\'open"' + ONE_CASE, "no closing quotation"),
         ("mpi_args: --mca pml" + ONE_CASE, "lacks a value"),
         ("expect: {pattern: '('}" + ONE_CASE, "not a regular expression"),
         ("extends: plan.yaml", "circle"),

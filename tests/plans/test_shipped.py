@@ -8,14 +8,34 @@ from clusterkit.plans.load import SHIPPED, load_plan
 from tests.support.cli import DATA, needs_data
 
 GOLDEN = Path(__file__).with_name("golden")
-TARGETS = {"ainic": "gfx950", "device-api": "gfx950", "oci-h100": "90", "mscclpp-fallback": "80", "mscclpp-plans": "80", "nccl": "80,90"}
+TARGETS = {
+    "ainic": "gfx950",
+    "device-api": "gfx950",
+    "oci-h100": "90",
+    "mscclpp-fallback": "80",
+    "mscclpp-plans": "80",
+    "nccl": "80,90",
+}
 
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_commands_are_as_reviewed(ckit, name):
     """UPDATE_GOLDEN=1 writes them anew."""
     env = {"MSCCL_USERS": "/data/msccl-users", "USER": "ann", "LOGNAME": "ann", "PATH": "/nowhere"}
-    done = ckit("deploy", "build", "run", "teardown", "--dry", "--plan", name, "--arch", TARGETS[name], "--hosts", "gpu[1-2].invalid", env=env)
+    done = ckit(
+        "deploy",
+        "build",
+        "run",
+        "teardown",
+        "--dry",
+        "--plan",
+        name,
+        "--arch",
+        TARGETS[name],
+        "--hosts",
+        "gpu[1-2].invalid",
+        env=env,
+    )
     if os.environ.get("UPDATE_GOLDEN"):
         (GOLDEN / f"{name}.txt").write_text(done.out)
     assert done.out == (GOLDEN / f"{name}.txt").read_text()
@@ -26,7 +46,9 @@ def test_commands_are_as_reviewed(ckit, name):
 @pytest.mark.parametrize("name", ["ainic", "device-api"])
 def test_cases_are_amds(ckit, name):
     expected = json.loads((DATA / f"plans/{name}.expected.json").read_text())["cases"]
-    assert [{key: case[key] for key in expected[0]} for case in ckit("plan", "--plan", name, "--json").json["cases"]] == expected
+    assert [
+        {key: case[key] for key in expected[0]} for case in ckit("plan", "--plan", name, "--json").json["cases"]
+    ] == expected
 
 
 def test_ainic_is_short_and_checks_its_counters():

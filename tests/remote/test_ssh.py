@@ -41,7 +41,9 @@ class Site:
         Path("config").write_text(f'{text}\n{names}Host *\n User root\n UserKnownHostsFile "{self.known}"\n{identity}')
 
     def ask(self, command="hostname", *args, hosts="node01", status=0, env=None):
-        done = self._ckit("exec", command, "--hosts", hosts, "--ssh-config", "config", "--json", *args, status=status, env=env)
+        done = self._ckit(
+            "exec", command, "--hosts", hosts, "--ssh-config", "config", "--json", *args, status=status, env=env
+        )
         return done.json["hosts"]
 
     def reconfigure(self, node, lines):
@@ -63,7 +65,9 @@ def site(servers, ckit):
 def without_openssh(tmp_path):
     """An ssh that only resolves settings, so that a test proves paramiko's path and not the fallback."""
     (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/ssh").write_text(f'#!/bin/sh\ncase " $* " in *" -G "*) exec {shutil.which("ssh")} "$@" ;; esac\nexit 255\n')
+    (tmp_path / "bin/ssh").write_text(
+        f'#!/bin/sh\ncase " $* " in *" -G "*) exec {shutil.which("ssh")} "$@" ;; esac\nexit 255\n'
+    )
     (tmp_path / "bin/ssh").chmod(0o755)
     return {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
 
@@ -82,8 +86,12 @@ def add_to(agent, key):
 
 
 def test_include_match_and_odd_syntax_are_read_as_ssh_reads_them(site, without_openssh):
-    Path("more").write_text(f"Host alias\n HostName {site.ip['node02']}\n Port 22 # note\n ForwardAgent Yes\n ConnectTimeout 1m\n")
-    site.config(f"Include {Path('more').absolute()}\nMatch final all\n IdentityFile ~/missing-%h\nHost *\n ProxyJump none")
+    Path("more").write_text(
+        f"Host alias\n HostName {site.ip['node02']}\n Port 22 # note\n ForwardAgent Yes\n ConnectTimeout 1m\n"
+    )
+    site.config(
+        f"Include {Path('more').absolute()}\nMatch final all\n IdentityFile ~/missing-%h\nHost *\n ProxyJump none"
+    )
     assert site.ask(hosts="alias", env=without_openssh)["alias"]["stdout"] == "node02\n"
 
 

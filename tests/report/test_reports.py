@@ -21,18 +21,39 @@ HOSTILE = '=1+1 <img src=x onerror="document.title=1"><script>document.write("ra
 @pytest.fixture
 def run():
     table = read_bytes(healthy().encode())[0].rows
-    good = CaseResult(suite=HOSTILE, name=HOSTILE, status="pass", table=table, rows=3, peak_busbw=3, device="cpu", command=HOSTILE)
-    bad = CaseResult(suite="s", name="bad", status="fail", cause="hang", host="node02", evidence=[HOSTILE], log="logs/a b/output.log")
+    good = CaseResult(
+        suite=HOSTILE, name=HOSTILE, status="pass", table=table, rows=3, peak_busbw=3, device="cpu", command=HOSTILE
+    )
+    bad = CaseResult(
+        suite="s", name="bad", status="fail", cause="hang", host="node02", evidence=[HOSTILE], log="logs/a b/output.log"
+    )
     others = [CaseResult(suite="s", name="never"), CaseResult(suite="s", name="excused", status="skip", excused=True)]
-    return Run(plan=HOSTILE, cases=[good, bad, *others], hosts={"node01": {"driver": "1"}, "node02": {"driver": HOSTILE}})
+    return Run(
+        plan=HOSTILE, cases=[good, bad, *others], hosts={"node01": {"driver": "1"}, "node02": {"driver": HOSTILE}}
+    )
 
 
 def test_the_page_in_a_browser_leads_with_failures_and_keeps_text_as_text(run):
     require(shutil.which("chromium"), "chromium")
     Path("page.html").write_text(page(run, baseline=run))
-    quiet = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
-    browser = ["chromium", "--headless", *quiet, "--disable-sync", "--user-data-dir=profile", *["--no-sandbox"] * (os.geteuid() == 0)]
-    dom = subprocess.check_output([*browser, "--dump-dom", Path("page.html").absolute().as_uri()], text=True, stderr=subprocess.DEVNULL)
+    quiet = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]
+    browser = [
+        "chromium",
+        "--headless",
+        *quiet,
+        "--disable-sync",
+        "--user-data-dir=profile",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]
+    dom = subprocess.check_output(
+        [*browser, "--dump-dom", Path("page.html").absolute().as_uri()], text=True, stderr=subprocess.DEVNULL
+    )
     assert not any(tag in dom for tag in ("<script", "<img", "<link"))
     assert dom.index("FAILED") < dom.index("hang on node02") < dom.index("<polyline")
     assert 'href="./logs/a%20b/output.log"' in dom
@@ -48,7 +69,10 @@ def test_junit_is_well_formed_and_never_green_for_what_did_not_run(run):
 
 def test_csv_is_tidy_and_holds_no_formula(run):
     rows = list(csv.DictReader(io.StringIO(formats.tidy_csv(run))))
-    assert [(row["size"], row["placement"], row["busbw"]) for row in rows[:2]] == [("1024", "out-of-place", "2.0"), ("1024", "in-place", "3.0")]
+    assert [(row["size"], row["placement"], row["busbw"]) for row in rows[:2]] == [
+        ("1024", "out-of-place", "2.0"),
+        ("1024", "in-place", "3.0"),
+    ]
     assert (len(rows), rows[0]["case"][:5]) == (9, "'=1+1")
 
 

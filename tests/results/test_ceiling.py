@@ -7,7 +7,10 @@ H100, MI300X = "NVIDIA H100 80GB HBM3", "AMD Instinct MI300X"
 
 
 def rows(*rates, first=1 << 20):
-    return [Row(first << n, 0, "float", "sum", -1, [Half((first << n) / rate / 1e3, rate, rate, 0)]) for n, rate in enumerate(rates)]
+    return [
+        Row(first << n, 0, "float", "sum", -1, [Half((first << n) / rate / 1e3, rate, rate, 0)])
+        for n, rate in enumerate(rates)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -29,7 +32,10 @@ def test_the_ceiling_agrees_with_published_figures(gpu, nodes, each, nics, progr
 
 
 def test_missing_facts_give_unknown():
-    for hardware in (Hardware(nodes=2, ranks_per_node=8, gpu=H100), Hardware(nodes=1, ranks_per_node=8, gpu="H100 PCIe")):
+    for hardware in (
+        Hardware(nodes=2, ranks_per_node=8, gpu=H100),
+        Hardware(nodes=1, ranks_per_node=8, gpu="H100 PCIe"),
+    ):
         found = ceiling(hardware, "all_reduce_perf", {})
         assert found.busbw is None
         assert found.arithmetic.startswith("unknown")

@@ -91,8 +91,13 @@ def test_the_culprit_is_told_from_its_victims():
 
 
 def test_the_host_with_another_transport_is_blamed():
-    networks = "".join(f"node0{n}:1:1 [0] NCCL INFO Using network {net}\n" for n, net in enumerate(["IB", "Socket", "IB"]))
-    assert judge(header() + networks + WARN + "socketFinalizeAccept: wrong type 4 != 3\n") == ("transport-mismatch", "node01")
+    networks = "".join(
+        f"node0{n}:1:1 [0] NCCL INFO Using network {net}\n" for n, net in enumerate(["IB", "Socket", "IB"])
+    )
+    assert judge(header() + networks + WARN + "socketFinalizeAccept: wrong type 4 != 3\n") == (
+        "transport-mismatch",
+        "node01",
+    )
 
 
 def test_with_no_evidence_there_is_no_guess():

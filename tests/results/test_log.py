@@ -69,13 +69,25 @@ def test_prefixes_colours_and_pasting_change_nothing(dress):
     assert (dressed.rows, dressed.hosts, judge_file([dressed])) == (read(healthy()).rows, ["node01", "node02"], [None])
 
 
-NOISE = ["", "{}:1:2 [0] NCCL INFO Channel 00 : 0 1\n", "\n[2026-01-02 03:04:05] {}:1:2 [0] a.cc:3 NCCL WARN 1 2 3 4\n", "[1,0]<stdout>:"]
+NOISE = [
+    "",
+    "{}:1:2 [0] NCCL INFO Channel 00 : 0 1\n",
+    "\n[2026-01-02 03:04:05] {}:1:2 [0] a.cc:3 NCCL WARN 1 2 3 4\n",
+    "[1,0]<stdout>:",
+]
 
 
-@given(st.lists(st.sampled_from(NOISE), min_size=9, max_size=9), st.sampled_from(["node01", "7e9f", "e1"]), st.integers(1, 300))
+@given(
+    st.lists(st.sampled_from(NOISE), min_size=9, max_size=9),
+    st.sampled_from(["node01", "7e9f", "e1"]),
+    st.integers(1, 300),
+)
 def test_rows_survive_messages_in_them_and_any_chunking(noise, host, chunk):
     interruptions = iter(noise)
-    rows = ("".join(piece + next(interruptions).format(host) for piece in pieces(size)) + "\n" for size in (1024, 2048, 4096))
+    rows = (
+        "".join(piece + next(interruptions).format(host) for piece in pieces(size)) + "\n"
+        for size in (1024, 2048, 4096)
+    )
     data = (header([host, "other"]) + "".join(rows) + FOOTER).encode()
     reader = LogReader()
     for start in range(0, len(data), chunk):

@@ -11,7 +11,9 @@ import pytest
 from tests.support.cli import sh, wait_for, write_plan
 
 OURS = "orted|mpirun|sleep 60[01]"
-STUBBORN = sh("long", "echo begun; echo kept >${dir.logs}/note; trap '' TERM; setsid sleep 601 & sleep 600", timeout=200)
+STUBBORN = sh(
+    "long", "echo begun; echo kept >${dir.logs}/note; trap '' TERM; setsid sleep 601 & sleep 600", timeout=200
+)
 
 
 def record():
@@ -64,7 +66,10 @@ def test_a_lost_node_is_named_and_replaced_by_a_spare(lab, ckit, chain, kind, no
     lab.fault(kind, node)
     lost, after = ckit.finish(running).json["cases"]
     assert (lost["status"] != "pass", lost["cause"], lost["host"]) == (True, "node-lost", node)
-    assert (after["status"], after["hosts"]) == ("pass", [name for name in ("node01", "node02", "node03") if name != node])
+    assert (after["status"], after["hosts"]) == (
+        "pass",
+        [name for name in ("node01", "node02", "node03") if name != node],
+    )
     lab.heal()
     wait_for(lambda: not lab.running(OURS), 15, "the clean-up")
 
@@ -79,7 +84,10 @@ def test_resume_runs_what_is_left_of_the_same_plan(ckit):
     write_plan(*cases, timeout=9)
     assert "the plan has changed" in ckit("run", "--resume", "out", status=1).err
     write_plan(*cases)
-    assert "already holds a run" in ckit("run", "--plan", "plan.yaml", "--hosts", "localhost", "--out", "out", status=1).err
+    assert (
+        "already holds a run"
+        in ckit("run", "--plan", "plan.yaml", "--hosts", "localhost", "--out", "out", status=1).err
+    )
     ckit("run", "--resume", "out", "--wait")
     assert Path("ran").read_text().split() == ["a", "b", "b", "c"]
 
@@ -116,7 +124,10 @@ def test_a_full_disk_is_a_clear_error(lab, ckit):
 def test_correctness_cases_share_the_cluster_and_bandwidth_cases_do_not(lab, ckit, chain):
     meet = f"touch /var/tmp/clusterkit-met-{time.time_ns()}"
     marks = meet.split()[1]
-    cases = [sh(name, f"{meet}.{name}; until [ -e {marks}.{other} ]; do sleep 0.1; done", image="") for name, other in ("ab", "ba")]
+    cases = [
+        sh(name, f"{meet}.{name}; until [ -e {marks}.{other} ]; do sleep 0.1; done", image="")
+        for name, other in ("ab", "ba")
+    ]
     cases += [{"name": name, "binary": "all_reduce_perf", "args": "-b 1K -e 1K"} for name in "cd"]
     hosts = [case["hosts"] for case in ckit(*chain(*cases, build={"cpu-tests": {}})).json["cases"]]
     for name in "ab":

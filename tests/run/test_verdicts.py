@@ -18,14 +18,23 @@ def perf(name, **settings):
 
 
 def faulty(name, fault, **settings):
-    return perf(name, env={"LD_PRELOAD": "${build.checks}/faults.so", "FAULT": fault, "FAULTY_HOST": "node02"}, **settings)
+    return perf(
+        name, env={"LD_PRELOAD": "${build.checks}/faults.so", "FAULT": fault, "FAULTY_HOST": "node02"}, **settings
+    )
 
 
 def printing(name, text, **settings):
     """A perf case whose first rank prints this, in the place of nccl-tests on GPUs."""
     script = '[ "$OMPI_COMM_WORLD_RANK" != 0 ] || printf %s "$TEXT"'
     env = {"TEXT": text} | settings.pop("env", {})
-    return {"name": name, "kind": "perf", "binary": "env", "args": ["sh", "-c", script, "-b", "1K", "-e", "4K", "-f", "2"], "env": env, **settings}
+    return {
+        "name": name,
+        "kind": "perf",
+        "binary": "env",
+        "args": ["sh", "-c", script, "-b", "1K", "-e", "4K", "-f", "2"],
+        "env": env,
+        **settings,
+    }
 
 
 def verdicts(done):
@@ -120,10 +129,25 @@ def test_gtest_binaries_across_two_nodes(ckit, chain):
 
 
 def test_pytest_cases(ckit):
-    Path("test_x.py").write_text("import pytest\ndef test_a(): pass\ndef test_b(): assert 0\ndef test_c(): pytest.skip()")
+    Path("test_x.py").write_text(
+        "import pytest\ndef test_a(): pass\ndef test_b(): assert 0\ndef test_c(): pytest.skip()"
+    )
     cases = [{"name": name, "args": f"-k test_{name}"} for name in "abcd"]
-    done = ckit("run", "--plan", write_plan(*cases, kind="pytest", python=sys.executable), "--hosts", "localhost", "--json", status=2)
-    assert [verdict[:2] for verdict in verdicts(done).values()] == [("pass", None), ("fail", "test-failed"), ("skip", None), ("fail", "no-tests")]
+    done = ckit(
+        "run",
+        "--plan",
+        write_plan(*cases, kind="pytest", python=sys.executable),
+        "--hosts",
+        "localhost",
+        "--json",
+        status=2,
+    )
+    assert [verdict[:2] for verdict in verdicts(done).values()] == [
+        ("pass", None),
+        ("fail", "test-failed"),
+        ("skip", None),
+        ("fail", "no-tests"),
+    ]
 
 
 def test_tcp_on_hosts_that_have_rdma_does_not_pass(lab, ckit):
@@ -140,9 +164,15 @@ echo '4: ACTIVE' >state; echo '400 Gb/sec (4X NDR)' >rate; echo InfiniBand >link
     finally:
         for node in ("node01", "node02"):
             lab.on(node, "umount /sys/class")
-    assert verdicts(done) == {"idle ports": ("fail", "socket-fallback", None), "meant": ("pass", None, None), "rdma": ("pass", None, None)}
+    assert verdicts(done) == {
+        "idle ports": ("fail", "socket-fallback", None),
+        "meant": ("pass", None, None),
+        "rdma": ("pass", None, None),
+    }
     assert (done.cases["rdma"]["transport"], done.cases["rdma"]["ceiling"]["busbw"]) == ("rdma", 48)
-    assert ckit("run", "--plan", "plan.yaml", "--case", "idle ports", "--json").cases["idle ports"]["notes"] == ["transport unverified"]
+    assert ckit("run", "--plan", "plan.yaml", "--case", "idle ports", "--json").cases["idle ports"]["notes"] == [
+        "transport unverified"
+    ]
 
 
 @pytest.mark.parametrize("prefix", ["/usr", TOOLS / "openmpi5"])
@@ -160,7 +190,9 @@ def test_every_rank_gets_its_environment_and_arguments_byte_for_byte(ckit, chain
 
 def test_all_nine_collectives_are_correct_on_an_odd_number_of_ranks(ckit, chain):
     names = "all_reduce all_gather reduce_scatter broadcast reduce alltoall sendrecv scatter gather".split()
-    done = ckit(*chain({"matrix": {"binary": [f"{name}_perf" for name in names]}}, nodes=3, args="-b 4 -e 40K -f 10 -r 1 -n 1"))
+    done = ckit(
+        *chain({"matrix": {"binary": [f"{name}_perf" for name in names]}}, nodes=3, args="-b 4 -e 40K -f 10 -r 1 -n 1")
+    )
     assert {(case["rows"], case["device"], case["correct"]) for case in done.json["cases"]} == {(5, "cpu", True)}
 
 
@@ -176,7 +208,11 @@ def test_debug_files_are_collected_and_a_plans_own_settings_are_kept(ckit, chain
     own = {"NCCL_DEBUG": "WARN", "NCCL_DEBUG_FILE": "/tmp/own.%h.%p"}
     ckit(*chain(sh("default", write), sh("own", write, env=own)), "--serial")
     found = {(path.parts[2][4:], path.parts[3], path.read_text()) for path in Path("out/logs").glob("*/*/*")}
-    assert found == {(name, node, f"{level}\n") for name, level in (("default", "INFO"), ("own", "WARN")) for node in ("node01", "node02")}
+    assert found == {
+        (name, node, f"{level}\n")
+        for name, level in (("default", "INFO"), ("own", "WARN"))
+        for node in ("node01", "node02")
+    }
 
 
 def test_secrets_stay_out_of_output_records_and_logs(ckit):
@@ -195,7 +231,10 @@ def test_gpus_that_someone_is_using_are_refused(ckit):
 
 
 def test_too_few_hosts_slots_or_interfaces_are_refused_before_anything_starts(lab, ckit, chain):
-    for settings, hosts, message in (({"nodes": 5}, "lab", "needs 5 hosts, and has 4"), ({"ranks_per_node": 8}, "a:4,b:4", "8 slots")):
+    for settings, hosts, message in (
+        ({"nodes": 5}, "lab", "needs 5 hosts, and has 4"),
+        ({"ranks_per_node": 8}, "a:4,b:4", "8 slots"),
+    ):
         done = ckit(*chain(perf("c"), **settings), "--hosts", hosts, status=1)
         assert message in done.err
         assert "container" not in done.err

@@ -57,9 +57,16 @@ tar -C root -cf layer.tar .; sha256sum layer.tar"""
     digest = subprocess.check_output(["sh", "-ec", script], cwd=folder, text=True).split()[0]
     machine = {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine]
     settings = {"Cmd": ["/sleep", "2147483647"], "Env": ["PATH=/usr/sbin:/usr/bin"]}
-    config = {"architecture": machine, "os": "linux", "config": settings, "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]}}
+    config = {
+        "architecture": machine,
+        "os": "linux",
+        "config": settings,
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
+    }
     (folder / "config.json").write_text(json.dumps(config))
-    (folder / "manifest.json").write_text(json.dumps([{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]))
+    (folder / "manifest.json").write_text(
+        json.dumps([{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}])
+    )
     subprocess.run(["tar", "-cf", "image.tar", "manifest.json", "config.json", "layer.tar"], cwd=folder, check=True)
 
 
@@ -98,7 +105,14 @@ def start(lab, folder: Path):
         loopback = json.dumps({"cniVersion": "0.3.1", "name": "lo", "type": "loopback"})
         lab.on(node, f"set -e; {GUARD}mkdir -p /etc/cni/lab; echo '{loopback}' >/etc/cni/lab/lo.conf")
         lab.serve(node, "containerd", f"exec containerd --config {folder}/containerd.toml")
-        wait_for(lambda node=node: lab.on(node, f"ctr -n k8s.io images import {folder}/image.tar", check=False), what="containerd")
-        lab.serve(node, "kubelet", f"exec {BIN}/kubelet {config} --config {folder}/kubelet.json --node-ip {lab.addresses[node]}")
+        wait_for(
+            lambda node=node: lab.on(node, f"ctr -n k8s.io images import {folder}/image.tar", check=False),
+            what="containerd",
+        )
+        lab.serve(
+            node,
+            "kubelet",
+            f"exec {BIN}/kubelet {config} --config {folder}/kubelet.json --node-ip {lab.addresses[node]}",
+        )
     ready = ("get", "nodes", "-o", "jsonpath={range .items[*]}{.metadata.name}{.spec.taints} {end}")
     wait_for(lambda: kubectl(*config.split(), *ready).split() == WORKERS, 90, "the kubelets")

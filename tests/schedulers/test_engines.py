@@ -25,11 +25,18 @@ def install_apptainer(lab):
         lab.on(node, f"echo 'PATH=$PATH:{TOOLS}/cluster/bin' >/root/.bashrc")
 
 
-@pytest.mark.parametrize(("engine", "prepare"), [("podman", None), ("docker", start_docker), ("apptainer", install_apptainer)])
+@pytest.mark.parametrize(
+    ("engine", "prepare"), [("podman", None), ("docker", start_docker), ("apptainer", install_apptainer)]
+)
 def test_smoke_passes_in_each_engine(lab, ckit, engine, prepare):
     if prepare:
         prepare(lab)
-    plan = ("--plan", write_plan({"name": "inside", "binary": "test", "args": "! -e /run/lab"}, extends="smoke", container={"engine": engine}))
+    plan = (
+        "--plan",
+        write_plan(
+            {"name": "inside", "binary": "test", "args": "! -e /run/lab"}, extends="smoke", container={"engine": engine}
+        ),
+    )
     assert len(ckit("deploy", "build", "run", *plan, "--json").json["cases"]) == 7
     assert "unchanged" in ckit("deploy", *plan).err
     assert "removed clusterkit-root-trial" in ckit("teardown", *plan).err

@@ -17,7 +17,11 @@ def test_reading_the_volcano_sample_and_exporting_it_loses_nothing(ckit):
 
 def test_the_launcher_and_workers_run_with_volcanos_files_and_fail_when_a_case_does(labs, ckit):
     lab = labs.fresh(3)
-    plan = write_plan(sh("fails", 'test "$X" != "a \'b\' $$"'.replace("$$", "\\$\\$"), env={"X": "a 'b' $$"}), extends="smoke", container="image")
+    plan = write_plan(
+        sh("fails", 'test "$X" != "a \'b\' $$"'.replace("$$", "\\$\\$"), env={"X": "a 'b' $$"}),
+        extends="smoke",
+        container="image",
+    )
     job = yaml.safe_load(ckit("export", "--to", "volcano", "--plan", plan).out)
     assert job["spec"]["minAvailable"] == 3
     launcher, worker = (task["template"]["spec"]["containers"][0]["command"] for task in job["spec"]["tasks"])
@@ -42,8 +46,11 @@ printf '{names}' >>/etc/hosts; printf %s '{chr(10).join(hosts)}' >/etc/volcano/m
 
 
 def test_the_shell_script_does_not_take_exit_status_0_for_a_pass(ckit):
-    plan = write_plan({"name": "it's silent", "binary": "true", "kind": "perf"}, sh("fine", ":"))
+    plan = write_plan({"name": "it's silent", "binary": "true", "kind": "perf"}, sh("fine", "true"))
     script = ckit("export", "--to", "sh", "--plan", plan, "--hosts", "localhost").out
     done = subprocess.run(["sh"], input=script, capture_output=True, text=True)
     assert done.returncode == 1
-    assert [run["status"] for run in ckit("explain", "-", "--json", stdin=done.stdout, status=2).json["runs"]] == ["fail", "pass"]
+    assert [run["status"] for run in ckit("explain", "-", "--json", stdin=done.stdout, status=2).json["runs"]] == [
+        "fail",
+        "pass",
+    ]

@@ -61,12 +61,34 @@ def test_the_server_accepts_our_volcano_jobs_with_the_real_crd(ckit):
     kubectl("create", "-f", DATA / "kubernetes/volcano-job-crd.yaml")
     try:
         wait_for(lambda: "volcano" in kubectl("api-versions"))
-        for plan in ("oci-h100", "ainic", "device-api", "nccl", "mscclpp-fallback", DATA / "kubernetes/oci-h100-job.yaml"):
-            job = ckit("export", "--to", "volcano", "--plan", plan, "--arch", "gfx950" if plan in ("ainic", "device-api") else "90").out
+        for plan in (
+            "oci-h100",
+            "ainic",
+            "device-api",
+            "nccl",
+            "mscclpp-fallback",
+            DATA / "kubernetes/oci-h100-job.yaml",
+        ):
+            job = ckit(
+                "export",
+                "--to",
+                "volcano",
+                "--plan",
+                plan,
+                "--arch",
+                "gfx950" if plan in ("ainic", "device-api") else "90",
+            ).out
             assert kubectl("apply", "--server-side", "--dry-run=server", "-f", "-", text=job)
         # With no Volcano controller, no pod ever comes.
-        settings = {"wait": 4, "queue": "q", "rdma_resource": "rdma/hca=2", "tolerations": [{"key": "k", "operator": "Exists"}]}
-        deploying = ckit.start("deploy", "--plan", write_plan(sh("c", ":"), nodes=2, container=IMAGE, kubernetes=settings), *HOSTS)
+        settings = {
+            "wait": 4,
+            "queue": "q",
+            "rdma_resource": "rdma/hca=2",
+            "tolerations": [{"key": "k", "operator": "Exists"}],
+        }
+        deploying = ckit.start(
+            "deploy", "--plan", write_plan(sh("c", ":"), nodes=2, container=IMAGE, kubernetes=settings), *HOSTS
+        )
         (job,) = wait_for(lambda: json.loads(kubectl("get", "jobs.batch.volcano.sh", "-o", "json"))["items"])
         assert (job["spec"]["minAvailable"], job["spec"]["queue"]) == (2, "q")
         assert "0 of its 2 pods" in ckit.finish(deploying).err

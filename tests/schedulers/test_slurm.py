@@ -77,14 +77,37 @@ def queue():
 @pytest.mark.parametrize(("where", "by_srun"), [("--no-container", True), ("--image=host", False)])
 def test_smoke_passes_on_an_allocation_of_our_own(lab, ckit, where, by_srun):
     plan = write_plan(sh("launcher", "echo ${SLURM_PROCID:-mpirun}".replace("${", "$${")), extends="smoke")
-    done = ckit("deploy", "build", "run", "--out", "out", "teardown", "--plan", plan, where, "--hosts", "slurm:main,nodes=3,time=5", "--json")
+    done = ckit(
+        "deploy",
+        "build",
+        "run",
+        "--out",
+        "out",
+        "teardown",
+        "--plan",
+        plan,
+        where,
+        "--hosts",
+        "slurm:main,nodes=3,time=5",
+        "--json",
+    )
     assert [case["hosts"] for case in done.json["cases"]] == [NODES] * 7
     assert ("mpirun" not in Path("out/logs/007-launcher/output.log").read_text()) == by_srun
     wait_for(lambda: not queue())
 
 
 def test_inside_an_allocation_shells_see_whole_nodes_and_overlap(lab, ckit):
-    inside = ("salloc", "-N2", "-n2", "--exclusive", "sh", "-c", 'srun sleep 20 >/dev/null 2>&1 & "$@"', "sh", BIN / "ckit")
+    inside = (
+        "salloc",
+        "-N2",
+        "-n2",
+        "--exclusive",
+        "sh",
+        "-c",
+        'srun sleep 20 >/dev/null 2>&1 & "$@"',
+        "sh",
+        BIN / "ckit",
+    )
     hosts = ckit("exec", "nproc", "--json", program=inside).json["hosts"]
     assert {name: answer["stdout"] for name, answer in hosts.items()} == dict.fromkeys(NODES[:2], f"{os.cpu_count()}\n")
 
@@ -119,7 +142,11 @@ def test_a_cancelled_job_is_reported_as_that_and_resumed(lab, ckit):
     slurm("scancel", "--user=root")
     assert "was cancelled" in ckit.finish(running).out
     cases = json.loads(Path("out/run.json").read_text())["cases"]
-    assert [(case["status"], case["cause"]) for case in cases] == [("pass", None), ("not-run", "job-ended"), ("not-run", None)]
+    assert [(case["status"], case["cause"]) for case in cases] == [
+        ("pass", None),
+        ("not-run", "job-ended"),
+        ("not-run", None),
+    ]
     for node in NODES:
         lab.on(node, "touch /tmp/again")
     ckit("run", "--resume", "out")

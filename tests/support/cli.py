@@ -47,12 +47,16 @@ class Ckit:
         argv = [*program, *map(str, args)]
         done = subprocess.run(argv, input=stdin, capture_output=True, text=True, env=os.environ | (env or {}))
         assert "Traceback" not in done.stderr, done.stderr
-        assert status is None or done.returncode == status, f"exit {done.returncode}\n{done.stderr}\n{done.stdout[-3000:]}"
+        assert status is None or done.returncode == status, (
+            f"exit {done.returncode}\n{done.stderr}\n{done.stdout[-3000:]}"
+        )
         return Done(done.returncode, done.stdout, done.stderr)
 
     def start(self, *args, env=None):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
-        self._started.append(subprocess.Popen([BIN / "ckit", *map(str, args)], text=True, env=os.environ | (env or {}), **pipes))
+        self._started.append(
+            subprocess.Popen([BIN / "ckit", *map(str, args)], text=True, env=os.environ | (env or {}), **pipes)
+        )
         return self._started[-1]
 
     @staticmethod
@@ -68,7 +72,9 @@ class Ckit:
 
 
 def write_plan(*cases, path="plan.yaml", **settings):
-    Path(path).write_text(yaml.safe_dump({"name": "trial", **settings, "suites": [{"name": "s", "cases": list(cases)}]}))
+    Path(path).write_text(
+        yaml.safe_dump({"name": "trial", **settings, "suites": [{"name": "s", "cases": list(cases)}]})
+    )
     return path
 
 

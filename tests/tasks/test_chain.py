@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,7 +20,9 @@ both = pytest.mark.parametrize("program", [(BIN / "ckit",), INVOKE], ids=["ckit"
 @both
 def test_options_hold_for_the_whole_chain_and_teardown_follows_a_failure(ckit, program):
     plan = write_plan(sh("c", ":"), setup=["exit 1"], lifecycle={"stop": "touch stopped"})
-    done = ckit("deploy", "--json", "run", "--hosts", "localhost", "teardown", "--plan", plan, program=program, status=2)
+    done = ckit(
+        "deploy", "--json", "run", "--hosts", "localhost", "teardown", "--plan", plan, program=program, status=2
+    )
     assert "set-up step 1" in done.json["error"]
     assert (Path("stopped").exists(), Path("runs").exists()) == (True, False)
     assert "two different values" in ckit("deploy", "--plan", "a", "run", "--plan", "b", program=program, status=1).err
@@ -27,7 +30,19 @@ def test_options_hold_for_the_whole_chain_and_teardown_follows_a_failure(ckit, p
 
 @both
 def test_a_task_may_come_twice_and_dry_changes_nothing(ckit, program):
-    words = ("run", "run", "exec", "touch made", "put", "plan.yaml", "copy", "--plan", write_plan(sh("c", "echo x >>ran")), "--hosts", "localhost")
+    words = (
+        "run",
+        "run",
+        "exec",
+        "touch made",
+        "put",
+        "plan.yaml",
+        "copy",
+        "--plan",
+        write_plan(sh("c", "echo x >>ran")),
+        "--hosts",
+        "localhost",
+    )
     for dry in ((*words, "--dry"), ("--dry", *words)):
         ckit(*dry, program=program)
     assert sorted(os.listdir()) == ["home", "plan.yaml"]
@@ -37,7 +52,7 @@ def test_a_task_may_come_twice_and_dry_changes_nothing(ckit, program):
 
 @pytest.mark.parametrize("name", namespace.task_names)
 def test_every_task_has_help_with_an_example(ckit, name):
-    assert f"Example: ckit {name}" in ckit(name, "--help").out
+    assert re.search(rf"Example: ckit .*\b{name}\b", ckit(name, "--help").out)
 
 
 def test_completion_offers_tasks_and_their_flags(ckit):
@@ -62,7 +77,7 @@ def test_bad_usage_gets_one_short_line(ckit, words, message):
 
 
 def test_someones_own_tasks_join_the_chain(ckit):
-    Path("tasks.py").write_text('''
+    Path("tasks.py").write_text("""
 from invoke import task as plain_task
 from clusterkit.tasks import namespace, task
 
@@ -76,7 +91,7 @@ def greet(context):
 
 namespace.add_task(kernels)
 namespace.add_task(greet)
-''')
+""")
     shutil.copy(CHECKOUT / "invoke.yaml", ".")
     assert ckit("greet", "kernels", "--hosts", "localhost", program=[BIN / "invoke"]).out.split() == ["plain", "ours"]
 
@@ -95,16 +110,33 @@ def test_many_cases_leak_no_thread_file_or_process(lab):
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_installed_command_runs_the_main_job_from_an_empty_folder(lab, ckit, origin, tmp_path):
-    tracked = subprocess.check_output(["git", "-c", "safe.directory=*", "ls-files", "-co", "--exclude-standard"], cwd=CHECKOUT, text=True)
+    tracked = subprocess.check_output(
+        ["git", "-c", "safe.directory=*", "ls-files", "-co", "--exclude-standard"], cwd=CHECKOUT, text=True
+    )
     for name in filter(lambda name: (CHECKOUT / name).exists(), tracked.splitlines()):
         Path("copy", name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(CHECKOUT / name, Path("copy", name))
     commit("copy")
     wanted = f"git+file://{tmp_path}/copy"
     if origin == "wheel":
-        subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", "copy"], check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", "copy"],
+            check=True,
+            capture_output=True,
+        )
         (wanted,) = Path("dist").glob("*.whl")
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--no-build-isolation", "--target", "site"]
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-index",
+        "--no-deps",
+        "--no-build-isolation",
+        "--target",
+        "site",
+    ]
     subprocess.run([*install, wanted], check=True, capture_output=True)
     shutil.rmtree("copy")
     env = {"PYTHONPATH": str(tmp_path / "site")}

@@ -15,7 +15,9 @@ def test_a_healthy_lab_takes_two_rounds_and_is_near_its_ceiling(lab, ckit):
     found = ckit("triage", "--json", "--out", "out").json
     assert (found["bad_hosts"], found["bad_links"], found["rounds"]) == ([], [], 2)
     assert len(Path("out/good-hosts").read_text().split()) == 8
-    (case,) = ckit("run", "--binary", "all_reduce_perf", "--args", "-b 2M -e 2M -n 3", "--nodes", "2", "--json").json["cases"]
+    (case,) = ckit("run", "--binary", "all_reduce_perf", "--args", "-b 2M -e 2M -n 3", "--nodes", "2", "--json").json[
+        "cases"
+    ]
     assert case["ceiling"]["share"] == pytest.approx(1, abs=0.15)
 
 
@@ -39,11 +41,18 @@ def test_each_fault_is_named_exactly(lab, ckit, kind, node, peer):
 
 
 def test_a_corrupting_host_is_found_and_a_busy_one_left_alone(lab, ckit):
-    build = {"cpu-tests": {}, "faults": {"source": str(PROJECTS / "checks"), "script": 'mpicc -shared -fPIC -o "$OUT/f.so" faults.c'}}
+    build = {
+        "cpu-tests": {},
+        "faults": {"source": str(PROJECTS / "checks"), "script": 'mpicc -shared -fPIC -o "$OUT/f.so" faults.c'},
+    }
     env = {"LD_PRELOAD": "${build.faults}/f.so", "FAULT": "corrupt", "FAULTY_HOST": "node06"}
-    ckit.start("run", "--plan", write_plan(sh("c", "sleep 600"), path="busy.yaml", name="busy"), "--exclude", "node[02-08]")
+    ckit.start(
+        "run", "--plan", write_plan(sh("c", "sleep 600"), path="busy.yaml", name="busy"), "--exclude", "node[02-08]"
+    )
     wait_for(lambda: lab.running("sleep 600", ["node01"]))
-    found = ckit("triage", "--plan", write_plan({"binary": "all_reduce_perf"}, build=build, env=env), "--json", status=2).json
+    found = ckit(
+        "triage", "--plan", write_plan({"binary": "all_reduce_perf"}, build=build, env=env), "--json", status=2
+    ).json
     assert (found["bad_hosts"], found["untested_hosts"]) == (["node06"], ["node01"])
 
 

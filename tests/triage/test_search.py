@@ -16,7 +16,11 @@ def simulate(count, bad=None, links=None, seed=0, ring=True, all_pairs=False, li
 
     def score(group):
         neighbours = {frozenset(pair) for pair in zip(group, group[1:] + group[:1], strict=True)} if links else ()
-        used = (share for link, share in links.items() if (frozenset(link) in neighbours if ring else set(link) <= set(group)))
+        used = (
+            share
+            for link, share in links.items()
+            if (frozenset(link) in neighbours if ring else set(link) <= set(group))
+        )
         return min([1, *(bad.get(host, 1) for host in group), *used]) * 100 * jitter.gauss(1, noise) or None
 
     def measure(_, groups):
@@ -47,7 +51,7 @@ def test_a_tenth_of_bad_hosts_is_found_in_three_rounds():
     assert blamed / healthy < 0.001
 
 
-@pytest.mark.parametrize("count", [4, 5, 6, 7, 9])
+@pytest.mark.parametrize("count", [3, 4, 5, 6, 7, 9])
 @pytest.mark.parametrize("share", [0, 0.5])
 def test_one_bad_host_is_found_wherever_it_stands(count, share):
     for host in names(count):
@@ -86,7 +90,9 @@ def test_bad_hosts_in_every_first_pair_are_still_found():
 
 
 def test_a_fault_that_does_not_repeat_leaves_suspects():
-    found = Search(names(8), lambda round, groups: [None if round == 1 and "n2" in group else 100 for group in groups]).run()
+    found = Search(
+        names(8), lambda round, groups: [None if round == 1 and "n2" in group else 100 for group in groups]
+    ).run()
     assert (found.bad_hosts, found.bad_links, found.suspects) == ([], [], ["n2", "n3"])
 
 

@@ -176,6 +176,8 @@ static void print_header(void) {
 }
 
 int main(int argc, char **argv) {
+  /* Open MPI's RDMA emulation over TCP leaves each direction of a link idle for half of the time. */
+  setenv("OMPI_MCA_btl_tcp_flags", "send", 0);
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(WORLD, &rank);
   MPI_Comm_size(WORLD, &ranks);
