@@ -159,6 +159,7 @@ mv {MANIFEST}.new {MANIFEST}"""
   held=$({read} | sort -u | tr '\\n' ' ')
   {unreadable if named else '[ "$held" ] || continue'}
   for target in {" ".join(target if "gfx" in target else target.rstrip("af") for target in self.targets)}; do
-    case " $held" in *" $target "*) ;; *) refuse "${{file##*/}} has no code for $target, only for: ${{held:-none}}" ;; esac
+    case " $held" in *" $target "*) ;;
+      *) refuse "${{file##*/}} has no code for $target, only for: ${{held:-none}}" ;; esac
   done
 done"""

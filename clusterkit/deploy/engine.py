@@ -28,7 +28,9 @@ PROBES = {
   elif [ -S /var/run/docker.sock ] && sudo -n docker version >/dev/null 2>&1; then echo sudo -n docker; fi
 fi
 have podman && echo podman; have apptainer && echo apptainer; :""",
-    "devices": """for device in /dev/nvidiactl /dev/kfd /dev/dri /dev/infiniband; do [ -e $device ] && echo $device; done
+    "devices": """for device in /dev/nvidiactl /dev/kfd /dev/dri /dev/infiniband; do
+  [ -e $device ] && echo $device
+done
 ulimit -l unlimited 2>/dev/null; echo "memlock=$(ulimit -Hl)"; [ -w /etc/passwd ] && echo root=yes
 grep -E '^Max (open files|processes)' /proc/self/limits""",
     "providers": """for device in /sys/class/infiniband/*; do

@@ -52,7 +52,8 @@ def holder(host: Host) -> str | None:
 
 def unless_running(deployment: str | None) -> str:
     """Shell text that stops a script while a run is using this deployment, or with None any of this user's."""
-    return f"""if [ -e {_LOCK} ] && {_HOLDER} 2>/dev/null | grep -qF {quote(_tag(deployment))} && ! flock -w 1 9 9<{_LOCK}
+    return f"""if [ -e {_LOCK} ] && {_HOLDER} 2>/dev/null | grep -qF {quote(_tag(deployment))} &&
+  ! flock -w 1 9 9<{_LOCK}
 then echo "it is in use by $({_HOLDER})" >&2; exit 1; fi"""
 
 

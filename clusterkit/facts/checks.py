@@ -15,6 +15,7 @@ _BAD_XIDS = {48, 56, 57, 58, 62, 63, 64, 65, 68, 69, 73, 74, 79, 80, 81, 92, 94,
 _SLOWDOWNS = {0x8: "hardware slowdown", 0x20: "thermal", 0x40: "thermal", 0x80: "power brake"}
 _PORT_ERRORS = ("symbol_error", "link_downed", "link_error_recovery", "local_ack_timeout_err", "packet_seq_err")
 _QUERY = "limited nvidia-smi --format=csv,noheader,nounits --query"
+_WITH_RDMA = 'set -- /sys/class/infiniband/*; [ -e "$1" ] &&'
 _ON_AMD = "[ -e /dev/kfd ] &&"
 
 PROBES = {
@@ -31,14 +32,15 @@ PROBES = {
     "/sys/class/drm/card*/device/ras/umc_err_count",
     "kernel_log": f'log=$(dmesg) && {{ printf "%s\\n" "$log" | grep -E "{_KERNEL_SIGNS}" | tail -n 200; }}',
     "settings": "show /proc/uptime /proc/cmdline /proc/swaps /proc/sys/kernel/numa_balancing /sys/module/*peer*/refcnt "
-    "/sys/module/nvidia/taint /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor /sys/class/net/*/carrier_down_count",
+    "/sys/module/nvidia/taint /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor "
+    "/sys/class/net/*/carrier_down_count",
     "limits": "printf memlock=; ulimit -Hl; printf files=; ulimit -Hn; printf stack=; ulimit -s; date +clock=%s",
     "space": "df -Pk /dev/shm /tmp",
     "library": "for folder in /usr/lib/*-linux-gnu /usr/lib64 /usr/local/lib /opt/rocm/lib; do "
     'for file in $folder/lib[nr]ccl.so.*.*; do [ -e "$file" ] && echo "${file##*/}"; done; done; :',
-    "acs": 'set -- /sys/class/infiniband/*; [ -e "$1" ] && limited lspci -vvv | grep -E "ACSCtl|access denied" | sort -u',
-    "virtual": 'set -- /sys/class/infiniband/*; [ -e "$1" ] && grep -qm1 hypervisor /proc/cpuinfo',
-    "port_errors": f'set -- /sys/class/infiniband/*; [ -e "$1" ] && {rdma.COUNTERS} | grep -E "{"|".join(_PORT_ERRORS)}"',
+    "acs": f'{_WITH_RDMA} limited lspci -vvv | grep -E "ACSCtl|access denied" | sort -u',
+    "virtual": f"{_WITH_RDMA} grep -qm1 hypervisor /proc/cpuinfo",
+    "port_errors": f'{_WITH_RDMA} {rdma.COUNTERS} | grep -E "{"|".join(_PORT_ERRORS)}"',
 } | rdma.GID_PROBES
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from clusterkit.facts.probe import WEDGED, Facts
 
 PROBES = {
-    "nvidia": "limited nvidia-smi --query-gpu=name,compute_cap,driver_version,memory.used --format=csv,noheader,nounits",
+    "nvidia": "limited nvidia-smi --query-gpu=name,compute_cap,driver_version,memory.used "
+    "--format=csv,noheader,nounits",
     "rocminfo": "limited rocminfo",
     # A host that runs ROCm only in containers has no rocminfo.
     "kfd": "[ -e /dev/kfd ] && grep -sh gfx_target_version /sys/class/kfd/kfd/topology/nodes/*/properties",

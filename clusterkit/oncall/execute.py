@@ -82,7 +82,8 @@ def as_root(way_in: Callable[[Host], Host]) -> Callable[[Host], Host]:
 
 
 def shell_command(command: str) -> str:
-    return f"exec sh -c {quote(command)}"
+    """Jobs run in a subshell, which saves starting a program, but whose $$ is not its own."""
+    return f"exec sh -c {quote(command)}" if "$$" in command else command
 
 
 def local_script(text: str, args: Sequence[str]) -> str:

@@ -78,4 +78,6 @@ def is_ours(option: Option) -> bool:
     """Whether it says where ranks go or how daemons start, which clusterkit decides."""
     placement = {"np", "n", "c", "N", "npernode", "ppn", "H", "host", "hosts", "hostfile", "machinefile", "f"}
     launch = {"allow-run-as-root", "default-hostfile"}
-    return option.name in placement | launch or (option.is_mca and option.key.startswith(("plm", "orte_rsh")))
+    return option.name in placement | launch or (
+        option.is_mca and option.key.startswith(("plm", "orte_rsh", "orte_keep_fqdn"))
+    )

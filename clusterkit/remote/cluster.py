@@ -89,8 +89,8 @@ class Cluster:
     def close(self) -> None:
         self._closing.set()
         for host in self.hosts:
-            host.close_shells()
             host.link.close()
+            host.close_shells()
         self.cleanup.close()
 
     def _accept_keys(self, errors: dict[str, HostError]) -> set[str]:

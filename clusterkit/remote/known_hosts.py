@@ -1,7 +1,6 @@
 """Host keys, trusted as ssh trusts them. paramiko's own check refuses wildcards, aliases and marker lines."""
 
 import base64
-import fnmatch
 import hmac
 import os
 import re
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from clusterkit.errors import InputError, Refused
 from clusterkit.remote.ssh_config import SshSettings
+from clusterkit.remote.ssh_likeness import matches
 
 
 class UnknownHostKey(Refused):
@@ -45,7 +45,7 @@ class _File:
                 salt, digest = map(base64.b64decode, words[0][3:].split("|"))
                 self.hashed.append((salt, digest, entry))
         elif re.search(r"[*?!]", words[0]):
-            self.patterns.append((words[0].lower().replace("[", "[[]").split(","), entry))
+            self.patterns.append((words[0].lower().split(","), entry))
         else:
             for name in words[0].lower().split(","):
                 self.plain.setdefault(name, []).append(entry)
@@ -54,14 +54,9 @@ class _File:
         encoded = name.encode()
         return [
             *self.plain.get(name, []),
-            *(entry for patterns, entry in self.patterns if _matches(name, patterns)),
+            *(entry for patterns, entry in self.patterns if matches(name, patterns)),
             *(entry for salt, digest, entry in self.hashed if hmac.digest(salt, encoded, "sha1") == digest),
         ]
-
-
-def _matches(name: str, patterns: list[str]) -> bool:
-    hits = [pattern for pattern in patterns if fnmatch.fnmatchcase(name, pattern.removeprefix("!"))]
-    return bool(hits) and not any(pattern.startswith("!") for pattern in hits)
 
 
 class KnownHosts:

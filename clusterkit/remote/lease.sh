@@ -21,17 +21,16 @@ listen() {
     case $line in
       "$mark beat") kill -USR1 $$; printf '\036%s beat\n' "$mark" >&2 ;;
       "$mark idle") kill -USR1 $$ ;;
-      "$mark bye") kill -USR2 $$; return ;;
       *) printf '%s\n' "$line" ;;
     esac
   done
   kill -TERM $$ 2>/dev/null
+  echo 'kill -STOP $$' # so that it is still there to be asked about its job
 }
 
 ended=
 trap : USR1
-trap 'ended=idle' USR2
-trap 'ended=busy' TERM HUP INT
+trap ended=yes TERM HUP INT
 exec 3<&0
 listen <&3 | setsid sh 3<&- &
 worker=$!
@@ -41,12 +40,15 @@ exec </dev/null >/dev/null 2>&1 3<&-
 while [ -z "$ended" ]; do
   sleep "$ttl" &
   timer=$!
-  [ -z "$ended" ] && wait "$timer" && ended=busy
+  [ -z "$ended" ] && wait "$timer" && ended=yes
   kill -KILL "$timer"
 done
-trap '' TERM HUP INT USR1 USR2
+trap '' TERM HUP INT USR1
 
-if [ "$ended" = idle ]; then
+# Between jobs there is nothing to search for. Where the kernel does not tell, search.
+job=unknown
+read -r job </proc/$worker/task/$worker/children
+if [ -z "$job" ]; then
   kill -KILL "-$worker"
   exit 0
 fi

@@ -103,14 +103,12 @@ class Shell:
         if self.closed:
             return
         self.closed = True
-        with suppress(HostLost):
-            if not self._busy:
-                self._write(f"{self._mark} bye\n".encode())
+        if self._busy:  # wait for the job's end
             self._pipe.end_input()
             deadline = time.monotonic() + _LONGEST_SWEEP
-            while self._busy and time.monotonic() < deadline and self._pipe.read(_TICK) is not None:
+            while time.monotonic() < deadline and self._pipe.read(_TICK) is not None:
                 pass
-            if self._busy and time.monotonic() < deadline:
+            if time.monotonic() < deadline:
                 self._pipe.status()  # comes after the sweep
         self._pipe.close()
 

@@ -24,7 +24,7 @@ from clusterkit.remote.known_hosts import Entry, KnownHosts, UnknownHostKey
 from clusterkit.remote.link import CommandLink, Pipe
 from clusterkit.remote.shell import Stopped
 from clusterkit.remote.ssh_auth import KeyLogin, LoginRefused
-from clusterkit.remote.ssh_config import SshSettings, ssh_words
+from clusterkit.remote.ssh_config import SshConfig, SshSettings, ssh_words
 from clusterkit.remote.ssh_pipe import SSH_ERRORS, ChannelPipe
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -49,7 +49,7 @@ class SshRoutes:
     """What all connections share: trust, bastions, and the limits on handshakes."""
 
     def __init__(self, config: Path | None, accept_new: bool) -> None:
-        self.config, self.accept_new = config, accept_new
+        self.config, self.accept_new = SshConfig(config), accept_new
         self.known_hosts = KnownHosts()
         self.handshakes = Turnstile(32, patience=0.5)
         self._lock = threading.Lock()
@@ -68,7 +68,10 @@ class SshRoutes:
         host = hop["ipv6"] or hop["host"]
         spec = HostSpec(host, host, hop["user"], int(hop["port"]) if hop["port"] else None)
         with self._lock:
-            return self._bastions.setdefault(hops, SshLink(spec, self, hops[:-1]))
+            if hops not in self._bastions:
+                # Resolved for itself, since ssh then refuses a bastion that would jump through itself.
+                self._bastions[hops] = SshLink(spec, self, hops[:-1], SshSettings.resolve(spec, self.config.path))
+            return self._bastions[hops]
 
     def close(self) -> None:
         for link in reversed(self._bastions.values()):
@@ -96,10 +99,12 @@ def _accepts_new(routes: SshRoutes, settings: SshSettings) -> bool:
 
 
 class SshLink:
-    def __init__(self, spec: HostSpec, routes: SshRoutes, hops: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, spec: HostSpec, routes: SshRoutes, hops: tuple[str, ...] = (), settings: SshSettings | None = None
+    ) -> None:
         self._spec, self._routes, self._hops = spec, routes, hops
         self._lock = threading.Lock()
-        self._settings: SshSettings | None = None
+        self._settings = settings
         self._connection: Any = None
         self._proxy: subprocess.Popen[bytes] | None = None
         self._openssh: CommandLink | None = None
@@ -132,7 +137,7 @@ class SshLink:
 
     def _resolve(self) -> SshSettings:
         if self._settings is None:
-            self._settings = SshSettings.resolve(self._spec, self._routes.config)
+            self._settings = self._routes.config.settings(self._spec)
         return self._settings
 
     def _command_link(self) -> CommandLink:
@@ -144,7 +149,7 @@ class SshLink:
             "ClearAllForwardings": "yes",
         }
         ssh = ["ssh", *(f"-o{key}={value}" for key, value in options.items())]
-        words = ssh_words(self._spec, self._routes.config)
+        words = ssh_words(self._spec, self._routes.config.path)
         return CommandLink([*ssh, "-T", "-oBatchMode=yes", *words], [*ssh, "-t", *words], joins=True)
 
     def _transport(self) -> paramiko.Transport:

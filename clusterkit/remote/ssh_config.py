@@ -5,11 +5,14 @@ import os
 import re
 import socket
 import subprocess
+import threading
+from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
 from clusterkit.errors import InputError
 from clusterkit.hosts.hostfile import HostSpec
+from clusterkit.remote.ssh_likeness import Likeness
 
 CONNECT_TIMEOUT = 10.0
 
@@ -81,3 +84,24 @@ class SshSettings:
             lambda token: tokens.get(token[1], token[0]) if token[1] else os.environ.get(token[2], token[0]),
             text,
         )
+
+
+class SshConfig:
+    """Settings for many hosts, with one `ssh -G` for each kind of host."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self._likeness = Likeness(path)
+        self._lock = threading.Lock()
+        self._kinds: dict[Hashable, SshSettings | None] = {}
+
+    def settings(self, spec: HostSpec) -> SshSettings:
+        if known := self._likeness.of(spec.address):
+            kind, hostname = (known[0], spec.user, spec.port), known[1]
+            with self._lock:
+                if kind not in self._kinds:
+                    first = SshSettings.resolve(spec, self.path)
+                    self._kinds[kind] = first if first.get("hostname") == hostname else None
+            if alike := self._kinds[kind]:
+                return SshSettings(spec.address, alike.values | {"hostname": [hostname]})
+        return SshSettings.resolve(spec, self.path)

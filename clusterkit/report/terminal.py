@@ -24,7 +24,8 @@ def headline(run: Run) -> str:
     labels = [" (CPU results: no GPU was tested)"] * on_cpu + [" (quick build)"] * any(b.only_funcs for b in run.builds)
     if run.triage:
         outcome = "HEALTHY" if run.passed else "NOT HEALTHY"
-        return f"{outcome}: triage of {counted(len(run.hosts), 'host')} in {counted(run.triage.rounds, 'round')}{''.join(labels)}"
+        extent = f"{counted(len(run.hosts), 'host')} in {counted(run.triage.rounds, 'round')}"
+        return f"{outcome}: triage of {extent}{''.join(labels)}"
     return f"{'PASSED' if run.passed else 'FAILED'}: {kind}{run.plan}: {run.tally()}{''.join(labels)}"
 
 
@@ -121,8 +122,10 @@ def triage_summary(run: Run, folder: Path) -> Iterator[str]:
     if run.triage.reference_busbw:
         yield f"a usual pair reaches {run.triage.reference_busbw:.4g} GB/s"
     if run.triage.untested_links:
-        yield f"{counted(run.triage.untested_links, 'link')} not timed ({folder / 'untested-links'}); --all-pairs covers them"
-    yield f"good hosts: {folder / 'good-hosts'}\nfor Slurm: --exclude=$(cat {folder / 'slurm-exclude'})\n{headline(run)}"
+        links = counted(run.triage.untested_links, "link")
+        yield f"{links} not timed ({folder / 'untested-links'}); --all-pairs covers them"
+    yield f"good hosts: {folder / 'good-hosts'}\nfor Slurm: --exclude=$(cat {folder / 'slurm-exclude'})"
+    yield headline(run)
 
 
 def comparison_summary(comparison: Comparison) -> Iterator[str]:

@@ -22,6 +22,7 @@ from clusterkit.run.command import Paths, Site
 
 FORMATS = ("sh", "sbatch", "volcano")
 SSH_PORT = 2222
+_WHOLE_NAMES = ("--mca", "orte_keep_fqdn_hostnames", "1")  # or mpirun cuts each host at its first dot
 _LARGEST_EMBEDDED = 64 << 10
 
 _FUNCTIONS = rf"""failed=0
@@ -42,7 +43,8 @@ check() {{
   {{ timeout -k 10 "$limit" "$@" </dev/null 2>&1; echo $? >"$log.status"; }} | tee "$log"
   read -r status <"$log.status"
   case $kind in
-    perf) [ "$(grep -c 'Out of bounds values : 0 OK' "$log")" = 1 ] && [ "$(grep -c ' Rank .* on ' "$log")" = "$ranks" ] ;;
+    perf) [ "$(grep -c 'Out of bounds values : 0 OK' "$log")" = 1 ] &&
+      [ "$(grep -c ' Rank .* on ' "$log")" = "$ranks" ] ;;
     gtest) grep -q 'PASSED  ] [1-9]' "$log" && ! grep -q '  FAILED  ]' "$log" ;;
   esac && ! grep -q 'cannot be preloaded' "$log" || [ "$status" != 0 ] || status=1
   echo "{EXIT_MARK}$status"
@@ -110,7 +112,8 @@ class Export:
 deadline=$(($(date +%s) + {settings.wait + 3600 * bool(self._plan.builds)}))
 for host in $HOSTS; do
   until ssh -n -p {SSH_PORT} -o ConnectTimeout=5 -o BatchMode=yes "$host" true 2>/dev/null; do
-    [ "$(date +%s)" -lt "$deadline" ] || {{ echo "ssh: connect to host $host port {SSH_PORT}: it never answered"; exit 1; }}
+    [ "$(date +%s)" -lt "$deadline" ] ||
+      {{ echo "ssh: connect to host $host port {SSH_PORT}: it never answered"; exit 1; }}
     sleep 1
   done
 done
@@ -119,7 +122,8 @@ ssh -p {SSH_PORT} "${{HOSTS%% *}}" "HOSTS='$HOSTS' sh" <<'END_OF_CASES'
 """
         # A login over ssh would lose the image's paths.
         worker = f"""{self._prepared('sh -c "$prepare" || exit')}mkdir -p /run/sshd; ssh-keygen -A
-exec /usr/sbin/sshd -D -e -p {SSH_PORT} -o StrictModes=no -o "SetEnv=\\"PATH=$PATH\\" \\"LD_LIBRARY_PATH=$LD_LIBRARY_PATH\\""
+exec /usr/sbin/sshd -D -e -p {SSH_PORT} -o StrictModes=no \\
+  -o "SetEnv=\\"PATH=$PATH\\" \\"LD_LIBRARY_PATH=$LD_LIBRARY_PATH\\""
 """
 
         def template(role: str, script: str, gpus: int) -> pods.Manifest:
@@ -161,7 +165,7 @@ exec /usr/sbin/sshd -D -e -p {SSH_PORT} -o StrictModes=no -o "SetEnv=\\"PATH=$PA
         options = command.mpi_options(case, Site(interface=self._plan.interface), portable=True)
         counts = case.ranks_by_node()
         even = ["-N", str(counts[0])] if len(set(counts)) == 1 and "-map-by" not in [o.key for o in options] else []
-        words = [*even, *(word for option in options for word in option.words), *launch]
+        words = [*even, *_WHOLE_NAMES, *(word for option in options for word in option.words), *launch]
         words += ["--wdir", paths.fill(case.cwd)] if case.cwd else []
         program = [*inside, paths.fill(case.binary), *map(paths.fill, case.args)]
         ranks = case.ranks * Sweep.from_args(case.args).gpus_per_rank

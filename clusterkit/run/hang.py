@@ -82,7 +82,8 @@ wait; cat state.* 2>/dev/null; [ ! -s ras ] || {{ echo "== RAS"; cat ras; }}; rm
 
 
 _RAS = """if command -v ncclras >/dev/null; then timeout 12 ncclras -v >ras 2>/dev/null
-else timeout 12 bash -c 'exec 3<>/dev/tcp/localhost/28028 && echo "verbose status" >&3 && cat <&3' >ras 2>/dev/null; fi"""
+else timeout 12 bash -c 'exec 3<>/dev/tcp/localhost/28028 && echo "verbose status" >&3 && cat <&3' >ras 2>/dev/null
+fi"""
 
 
 def take_snapshot(nodes: Sequence[Node], scratch: str, stacks: bool) -> Snapshot:

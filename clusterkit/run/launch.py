@@ -1,5 +1,6 @@
 """One start of one case: prepare the hosts, launch, watch, and bring back what the ranks left."""
 
+import re
 import secrets
 import threading
 import time
@@ -30,6 +31,8 @@ from clusterkit.run.command import Paths, Site
 from clusterkit.secrets import mask_bytes
 
 LOG, HANG_REPORT = "output.log", "hang.txt"
+# mpirun's harmless complaint that our agent was quicker than its fork.
+_QUICK_AGENT = re.compile(rb"(?m)^.*plm:\w+: Warning: setpgid\(.*\n")
 _FOREVER = float("inf")
 _LONGEST_LINE = 1 << 16
 
@@ -201,12 +204,15 @@ class Launch:
         if placement.srun:
             host, script = Host("controller", CommandLink()), f"exec {join([*placement.srun, *rank])}"
         elif self._case.ranks == 1:
-            host, script = head.host, f"{scratch.FORGET_SLURM}{head.mpi_exports}exec {join(rank)}"
+            host, script = head.host, f"{scratch.launcher_env(self._case)}{head.mpi_exports}exec {join(rank)}"
         else:
             ours = command.agent_options(placement.site, self._scratch, len(placement.nodes))
             options = merge_options(command.mpi_options(self._case, placement.site), ours)
             mpirun = command.mpirun_words(self._case, list(placement.addresses.values()), options)
-            host, script = head.host, f"{scratch.FORGET_SLURM}{head.mpi_exports}exec {join([*mpirun, *rank])}"
+            host, script = (
+                head.host,
+                f"{scratch.launcher_env(self._case)}{head.mpi_exports}exec {join([*mpirun, *rank])}",
+            )
         try:
             self.outcome.status = self._job(head, host, script, partial(self._hear, log))
         finally:
@@ -235,7 +241,7 @@ class Launch:
             lines = before + after
             self._start_daemon(log, *line.decode().split(" ", 1))
         rows = len(self.outcome.reader.output.rows)
-        self._write(log, lines)
+        self._write(log, _QUICK_AGENT.sub(b"", lines) if b"setpgid" in lines else lines)
         if len(self.outcome.reader.output.rows) != rows:
             self._longest_gap = max(self._longest_gap or 0, self._heard - self._last_row if rows else 0)
             self._last_row = self._heard
@@ -248,7 +254,7 @@ class Launch:
     def _start_daemon(self, log: BinaryIO, address: str, request: str) -> None:
         def serve(node: Node) -> None:
             said = bytearray()
-            script = scratch.FORGET_SLURM + node.mpi_exports + scratch.daemon_script(request)
+            script = scratch.launcher_env(self._case) + node.mpi_exports + scratch.daemon_script(request)
             status = self._job(node, node.host, script, lambda chunk: said.extend(chunk[: (1 << 20) - len(said)]))
             self._write(
                 log, b"".join(b"[%b:0] %b\n" % (node.hostname.encode(), line) for line in bytes(said).splitlines())

@@ -10,8 +10,15 @@ from clusterkit.run.command import Paths, arguments, environment_script, rank_en
 
 NOT_FOUND = 127
 DAEMON_REQUEST = b"\x1fdaemon "
-# Outside a job of its own, mpirun would take these as its host list.
-FORGET_SLURM = 'for name in $(env | grep -o "^SLURM_[A-Za-z0-9_]*"); do unset "$name"; done\n'
+_WITHOUT_PCI = "-linux:pci,-pci"
+
+
+def launcher_env(case: Case) -> str:
+    """For mpirun and its daemons. They would take Slurm's variables as their host list. And reading the PCI bus is
+    most of their start-up time, though they need it only to place ranks by device."""
+    by_device = "HWLOC_COMPONENTS" in {*case.env, *case.unset} or re.search(r"dist|device", " ".join(case.mpi_args))
+    quicker = "" if by_device else f'export HWLOC_COMPONENTS="${{HWLOC_COMPONENTS-{_WITHOUT_PCI}}}"\n'
+    return f"""[ -z "$SLURM_JOB_ID$SLURM_JOBID" ] || unset $(env | grep -o '^SLURM_[A-Za-z0-9_]*')\n{quicker}"""
 
 
 def prepare_script(case: Case, paths: Paths, scratch: str, counters: str, mpi_env: dict[str, str]) -> str:
@@ -22,18 +29,20 @@ def prepare_script(case: Case, paths: Paths, scratch: str, counters: str, mpi_en
     if case.kind == "pytest" and binary == "pytest":
         binary, folders = (paths.fill(case.python), []) if case.python else ("python3", ["venv/bin"])
         if case.requirements:
-            venv = f"""python=$binary; binary={quote(paths.places["dir.work"])}/venv-$(pwd | cksum | cut -d' ' -f1)/bin/python
+            venv = f"""python=$binary
+binary={quote(paths.places["dir.work"])}/venv-$(pwd | cksum | cut -d' ' -f1)/bin/python
 {{ [ -x "$binary" ] || "$python" -m venv "${{binary%/bin/python}}"; }} >&2 &&
   "$binary" -m pip install -q -r {quote(paths.fill(case.requirements))} >&2 || exit"""
     candidates = [binary] if binary.startswith("/") else [f"{folder}/{binary}" for folder in folders]
     search = exports({"PATH": paths.fill(case.env["PATH"])}) if "PATH" in case.env else ""
+    searched = [] if binary.startswith("/") else [*folders, "the PATH"]
+    absent = f"there is no program {binary}" + (f" in {', '.join(searched)}" if searched else "")
     cwd = quote(paths.fill(case.cwd or "."))
-    # mpirun runs the agent in place of ssh. It only has to outlast mpirun's fork.
-    agent = f"printf '\\037daemon %s\\n' \"{scratch} $*\"; exec sleep 1 >/dev/null 2>&1"
+    agent = f"printf '\\037daemon %s\\n' \"{scratch} $*\""  # which mpirun runs in place of ssh
     return f"""cd {cwd} 2>/dev/null || {{ echo "there is no folder "{cwd} >&2; exit {NOT_FOUND}; }}
 for binary in {join(candidates)} ""; do [ -f "$binary" ] && [ -x "$binary" ] && break; done
 [ "$binary" ] || binary=$({search}{_which(binary)}) ||
-  {{ echo {quote(f"there is no program {binary}" + (f" in {', '.join(folders)} or on the PATH" if folders else ""))} >&2; exit {NOT_FOUND}; }}
+  {{ echo {quote(absent)} >&2; exit {NOT_FOUND}; }}
 {venv}
 set -e; mkdir -p -m 700 {scratch} {scratch}/.run; [ -O {scratch} ]
 printf '%s\\n' "$binary" "$PWD" >{scratch}/.run/where
@@ -62,6 +71,7 @@ cd "$folder" || exit
 set -- "$binary" {join(arguments(case, paths))}
 (
 ulimit -l unlimited 2>/dev/null || ulimit -l "$(ulimit -Hl)"
+[ "$HWLOC_COMPONENTS" != {_WITHOUT_PCI} ] || unset HWLOC_COMPONENTS
 {report}{exports(mpi_env)}{environment_script(case, paths)}exec "$@"
 ) &
 echo $! >{scratch}/.run/pid.$rank
@@ -84,7 +94,9 @@ def wind_up_script(case: Case, paths: Paths, scratch: str, counters: str, hostna
     if debug_file and not debug_file.startswith((scratch, "/dev/")):
         pattern = "*".join(map(quote, debug_file.replace("%h", hostname.partition(".")[0]).split("%p")))
         own_files = f"""{{ read -r _; read -r folder; }} <.run/where
-(cd "$folder"; for file in {pattern}; do [ "$file" -ot {scratch}/.run/where ] || cp "$file" {scratch}; done) 2>/dev/null"""
+(cd "$folder"; for file in {pattern}; do
+  [ "$file" -ot {scratch}/.run/where ] || cp "$file" {scratch}
+done) 2>/dev/null"""
     return f"""cd {scratch} || exit
 for file in .run/pid.*; do
   [ -e "$file" ] || continue

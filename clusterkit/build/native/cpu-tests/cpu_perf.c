@@ -178,6 +178,8 @@ static void print_header(void) {
 int main(int argc, char **argv) {
   /* Open MPI's RDMA emulation over TCP leaves each direction of a link idle for half of the time. */
   setenv("OMPI_MCA_btl_tcp_flags", "send", 0);
+  /* Reading the PCI bus is most of MPI's start-up time, and TCP has no use for it. */
+  setenv("HWLOC_COMPONENTS", "-linux:pci,-pci", 0);
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(WORLD, &rank);
   MPI_Comm_size(WORLD, &ranks);

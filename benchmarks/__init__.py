@@ -1,0 +1,1 @@
+"""clusterkit beside its peers, on the lab. Run it as `./dev bench [NAME...]`."""

@@ -1,0 +1,98 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+from clusterkit.lab import nodes
+from clusterkit.lab.layout import Lab
+
+LAB = Lab("bench")
+CHECKOUT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+CKIT = str(BIN / "ckit")
+INVOKE = f"{BIN}/invoke --search-root {CHECKOUT}"
+registered = {}
+
+
+def benchmark(function):
+    registered[function.__name__] = function
+    return function
+
+
+def shell(script, status=0):
+    done = subprocess.run(["bash", "-ec", script], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == status, f"{script}\nexit {done.returncode}\n{done.stderr[-2000:]}{done.stdout[-1000:]}"
+    return done.stdout
+
+
+def seconds(script, runs=1, status=0, pause=0.0):
+    """The median wall time. `pause` lets the hosts finish closing, so that no run pays for the one before."""
+    times = []
+    for _ in range(runs):
+        time.sleep(pause)
+        started = time.perf_counter()
+        shell(script, status)
+        times.append(time.perf_counter() - started)
+    return median(times)
+
+
+def seconds_and_megabytes(script, status=0):
+    started = time.perf_counter()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    # A small shell starts it: a child of this process would begin with this one's peak memory.
+    measure = "import resource, subprocess, sys; code = subprocess.call(['bash', '-c', sys.argv[1]]); open('peak', 'w').write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)); sys.exit(code)"
+    assert subprocess.call([sys.executable, "-S", "-c", measure, script], **quiet) == status, script
+    return time.perf_counter() - started, int(Path("peak").read_text()) / 1024
+
+
+def versus(what, ours, theirs, goal=None):
+    verdict = "" if goal is None else f"  goal {goal}x: {'met' if theirs / ours >= goal else 'MISSED'}"
+    print(f"  {what:58} {ours:7.2f} s against {theirs:7.2f} s  {theirs / ours:5.1f}x{verdict}", flush=True)
+
+
+def figure(what, value, unit, most=None):
+    verdict = "" if most is None else f"  goal {most}: {'met' if value <= most else 'MISSED'}"
+    print(f"  {what:58} {value:7.2f} {unit}{verdict}", flush=True)
+
+
+def lab_up(count, rate=None):
+    nodes.up(LAB, count, "eth0", rate)
+    return nodes.LabState.of(LAB).addresses
+
+
+def inside(node, script):
+    return subprocess.run(
+        [*LAB.enter(node), "sh", "-ec", script], check=True, cwd="/", env=os.environ | {"HOME": "/root"}
+    )
+
+
+def write_plan(cases, **settings):
+    Path("plan.json").write_text(json.dumps({"name": "bench", **settings, "suites": [{"name": "s", "cases": cases}]}))
+    return "--plan plan.json"
+
+
+def ssh_config(name, extra):
+    Path(name).write_text(f"{extra}\nHost *\nInclude {LAB.ssh_config}\n")
+    return Path(name).absolute()
+
+
+def through_bastion(addresses):
+    """The last node is the bastion. Its MaxStartups is raised, or the peers would lose logins."""
+    bastion = list(addresses)[-1]
+    inside(bastion, "echo MaxStartups 500 >>/etc/ssh/lab_sshd_config; kill -HUP $(cat /run/sshd.pid); sleep 0.3")
+    return ssh_config("bastion", f"Host node* !{bastion}\n ProxyJump {bastion}")
+
+
+@contextmanager
+def delayed(milliseconds):
+    """Put this round-trip time on the controller's link. Not every kernel has netem, so a VDE wire does it."""
+    switch = f"ip netns exec {LAB.namespace('switch')}"
+    shell(f"""{switch} sh -ec 'for tap in near far; do ip tuntap add $tap mode tap; ip link set $tap up; done
+ip link add name bridge1 up type bridge; ip link set controller master bridge1; ip link set near master bridge1; ip link set far master bridge0
+vde_switch --daemon --hub --tap near --sock $PWD/wire </dev/null >vde.log 2>&1
+setsid -f sh -c "sleep infinity | wirefilter -v $PWD/wire:tap://far -d {milliseconds / 2}" </dev/null >wire.log 2>&1; sleep 1'""")
+    yield  # the lab's end takes the wire with it

@@ -1,0 +1,151 @@
+import json
+import shutil
+from pathlib import Path
+from statistics import median
+
+from benchmarks.common import (
+    CHECKOUT,
+    CKIT,
+    INVOKE,
+    LAB,
+    benchmark,
+    delayed,
+    figure,
+    inside,
+    lab_up,
+    seconds,
+    shell,
+    through_bastion,
+    versus,
+    write_plan,
+)
+
+SOURCE = CHECKOUT / "clusterkit/build/native/cpu-tests"
+ARGS = "-b 1K -e 64K -f 8 -w 1 -n 2"
+MPIRUN = "mpirun --allow-run-as-root --bind-to none --mca pml ob1 --mca btl self,vader,tcp --mca mpi_yield_when_idle 1"
+
+
+def let_nodes_log_in(names):
+    """mpirun over ssh needs a key on the nodes. clusterkit does not."""
+    key, known = ((LAB.folder / name).read_text() for name in ("id_ed25519", "known_hosts"))
+    for name in names:
+        inside(name, f"mkdir -p ~/.ssh; cd ~/.ssh; umask 077; echo '{key}' >id_ed25519; echo '{known}' >known_hosts")
+
+
+@benchmark
+def launch():
+    """starting one case on 32 hosts, once connected"""
+    names = list(lab_up(32))
+    let_nodes_log_in(names)
+    plan = write_plan([{"name": f"c{number}", "binary": "hostname"} for number in range(5)], nodes=32)
+    ours = median(case["seconds"] for case in json.loads(shell(f"{CKIT} run {plan} --json"))["cases"])
+    versus(
+        "mpirun over ssh",
+        ours,
+        seconds(f"{' '.join(LAB.enter('node01'))} env HOME=/root {MPIRUN} -H {','.join(names)} hostname", 3),
+        2.5,
+    )
+
+
+def peer_script(names, config):
+    """The same work by hand: it builds once, and skips what is already done."""
+    ssh, every = f"ssh -F {config} node01", f"-h {LAB.hostfile} -x '-F {config}'"
+    Path("deploy.sh").write_text("""podman container exists peer && exit
+root=$(mktemp -d); mkdir -p $root/usr $root/etc $root/tmp /root/work/logs; cp -P /bin /lib /lib64 $root
+cp -RP /etc/passwd /etc/alternatives /etc/openmpi /etc/ld.so.cache $root/etc; tar -C $root -c . | podman import - peer
+printf '#!/bin/bash\\nhost=$1; shift; exec ssh $host podman exec peer sh -c "$(printf %%q "$*")"\\n' >/root/work/agent; chmod +x /root/work/agent
+podman run -d --name peer --net host --ipc host --uts host -v /usr:/usr:ro -v /root:/root peer sleep infinity""")
+    run = f"podman exec peer {MPIRUN} --mca plm_rsh_agent /root/work/agent --mca plm_rsh_no_tree_spawn 1 -H {','.join(names)}"
+    return f"""parallel-ssh {every} -I sh <deploy.sh
+if [ ! -e all_reduce_perf ]; then
+  scp -F {config} {SOURCE}/cpu_perf.c node01:work/
+  {ssh} podman exec peer mpicc -O2 -o /root/work/all_reduce_perf /root/work/cpu_perf.c
+  scp -F {config} node01:work/all_reduce_perf .; parallel-scp {every} all_reduce_perf /root/work/
+fi
+for case in $(seq 10); do {ssh} {run} /root/work/all_reduce_perf {ARGS} >case$case.log; grep -q '0 OK' case$case.log; done
+parallel-slurp {every} -r -L logs /root/work/logs ."""
+
+
+def whole_job_against_script(names, config):
+    let_nodes_log_in(names[:1])
+    cases = [{"name": f"c{number}", "binary": "all_reduce_perf"} for number in range(10)]
+    plan = write_plan(cases, container="host", build={"cpu-tests": {}}, nodes="all", args=ARGS)
+    ours, theirs = f"{INVOKE} deploy build run {plan} --ssh-config {config}", peer_script(names, config)
+    Path("all_reduce_perf").unlink(missing_ok=True)
+    versus("pssh and mpirun script, cold", seconds(ours), seconds(theirs), 3)
+    versus("pssh and mpirun script, warm", seconds(ours), seconds(theirs), 5)
+    return plan
+
+
+@benchmark
+def whole_job():
+    """deploy, build, ten cases and collection on 16 nodes, in containers"""
+    plan = whole_job_against_script(list(lab_up(16)), LAB.ssh_config)
+    figure("a warm build alone", seconds(f"{INVOKE} build {plan}", 3, pause=1), "s", 2)
+
+
+@benchmark
+def whole_job_far():
+    """the same through a bastion, and with a 50 ms round trip"""
+    print(" through a bastion")
+    addresses = lab_up(16)
+    whole_job_against_script(list(addresses), through_bastion(addresses))
+    print(" 50 ms away")
+    addresses = lab_up(16)
+    with delayed(50):
+        whole_job_against_script(list(addresses), LAB.ssh_config)
+
+
+@benchmark
+def spread():
+    """an incompressible 100 MB build to 16 nodes over 200 Mb/s links"""
+    lab_up(16, "200mbit")
+    Path("source").mkdir()
+    Path("source/note").write_text("only random bytes are built")
+    plan = write_plan(
+        [{"binary": "true"}],
+        build={"big": {"source": "source", "script": 'head -c 100000000 /dev/urandom >"$OUT/big"'}},
+    )
+    shell(f"head -c 100000000 /dev/urandom >big; {CKIT} build {plan} --exclude 'node[02-16]'")
+    theirs = seconds(f"parallel-scp -t 0 -h {LAB.hostfile} -x '-F {LAB.ssh_config}' big /tmp/")
+    versus("parallel-scp", seconds(f"{CKIT} build {plan}"), theirs, 3)
+
+
+DEBUG_LOG = """awk 'BEGIN { srand(); while (size < 20000000) {
+  line = sprintf("node:%d:%d [%d] NCCL INFO AllReduce: opCount %x sendbuff 0x7f%010x recvbuff 0x7f%010x count %d datatype 7 op 0 root 0 comm 0x55c9b558e7c0 [nranks=256] stream 0x55d3e5475a60", 4100, 4163, rand() * 8, n++, int(rand() * 64) * 2097152, int(rand() * 64) * 2097152, 2 ^ int(rand() * 28))
+  size += length(line) + 1; print line } }' >/tmp/debug.log"""
+
+
+@benchmark
+def collect():
+    """20 MB of debug logs from each of 32 hosts over 200 Mb/s links"""
+    lab_up(32, "200mbit")
+    Path("make.sh").write_text(DEBUG_LOG)
+    shell(f"{CKIT} exec make.sh --script")
+    theirs = seconds(
+        f"parallel-slurp -t 0 -h {LAB.hostfile} -x '-F {LAB.ssh_config}' -L theirs /tmp/debug.log debug.log"
+    )
+    shutil.rmtree("theirs")
+    versus("parallel-slurp", seconds(f"{CKIT} get /tmp/debug.log ours"), theirs, 4)
+
+
+@benchmark
+def side_by_side():
+    """16 two-node cases of 3 s on 8 nodes"""
+    lab_up(8)
+    plan = write_plan([{"name": f"c{number}", "binary": "sleep", "args": "3"} for number in range(16)], nodes=2)
+    versus("one by one", seconds(f"{CKIT} run {plan}"), seconds(f"{CKIT} run {plan} --serial"), 3)
+
+
+@benchmark
+def overlap():
+    """a library that takes 20 s and tests that take 8 s (the test suite's small projects, slowed)"""
+    lab_up(2)
+    projects = CHECKOUT / "tests/projects"
+    library = {"nccl": {"source": str(projects / "nccl"), "flags": ["DELAY=20"]}}
+    tests = {"nccl-tests": {"source": str(projects / "nccl-tests"), "flags": ["DELAY=8"]}}
+    times = []
+    for builds in (library, library | tests):
+        shell(f"{CKIT} exec 'rm -rf ~/.cache'")
+        times.append(seconds(f"{CKIT} build --arch 90 {write_plan([{'binary': 'all_reduce_perf'}], build=builds)}"))
+    figure("both, over the library alone", 100 * (times[1] / times[0] - 1), "%", 10)
