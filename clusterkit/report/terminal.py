@@ -8,7 +8,7 @@ from tabulate import tabulate
 from clusterkit.console import counted, size_text
 from clusterkit.hosts.names import fold
 from clusterkit.results.compare import Comparison, rankings
-from clusterkit.results.record import CaseResult, Run, TriageRecord
+from clusterkit.results.record import CaseResult, GroupResult, Run, TriageRecord
 
 CASE_HEADINGS = ("suite", "case", "status", "hosts", "peak busbw", "of ceiling", "correct", "fast enough", "time")
 _YES_NO = {True: "yes", False: "no", None: ""}
@@ -86,18 +86,17 @@ def run_summary(run: Run, folder: Path) -> Iterator[str]:
 def triage_findings(found: TriageRecord) -> Iterator[tuple[str, list[str]]]:
     """Each finding, with its evidence."""
 
+    def line(group: GroupResult) -> str:
+        outcome = f"{group.busbw:.4g} GB/s" if group.busbw else group.note or "failed"
+        usual = found.reference_busbw
+        share = f", {group.busbw / usual:.0%} of the usual" if group.busbw and usual else ""
+        return f"round {group.round}, {fold(group.hosts)}: {outcome}{share}"
+
     def evidence(*hosts: str) -> list[str]:
-        return [
-            f"round {group.round}, {fold(group.hosts)}: "
-            + (f"{group.busbw:.4g} GB/s" if group.busbw else group.note or "failed")
-            + (
-                f", {group.busbw / found.reference_busbw:.0%} of the usual"
-                if group.busbw and found.reference_busbw
-                else ""
-            )
-            for group in found.groups
-            if set(hosts) & set(group.hosts) and (len(group.hosts) < 4 or (not group.good and len(hosts) > 1))
-        ][:10]
+        """The bad tests that these hosts were in, and a good one of each."""
+        bad = [group for group in found.groups if not group.good and set(hosts[:2]) <= set(group.hosts)]
+        good = [next((g for g in found.groups if g.good and host in g.hosts), None) for host in hosts[:2]]
+        return list(dict.fromkeys(map(line, [*bad[-5:], *filter(None, good)])))
 
     def rails(name: str) -> str:
         return f" (rail {', '.join(found.bad_rails[name])})" if name in found.bad_rails else ""
@@ -108,7 +107,7 @@ def triage_findings(found: TriageRecord) -> Iterator[tuple[str, list[str]]]:
         text = f"bad link {first} - {second}{rails(f'{first}-{second}')}: both are good beside other hosts"
         yield text, evidence(first, second)
     if found.fleet_problem:
-        yield found.fleet_problem, evidence(*found.suspects[:2])
+        yield found.fleet_problem, [line(group) for group in found.groups if not group.good][:5]
     elif found.suspects:
         yield f"suspect {fold(found.suspects)}: a fault that did not repeat", evidence(*found.suspects)
     for host in found.untested_hosts:

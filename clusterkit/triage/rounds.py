@@ -16,6 +16,7 @@ from clusterkit.plans.model import Case, Plan
 from clusterkit.remote.fanout import together
 from clusterkit.results import record
 from clusterkit.results.ceiling import NIC_EFFICIENCY, Hardware, ceiling
+from clusterkit.results.judge import Finding
 from clusterkit.results.record import CaseResult, Run, TriageRecord
 from clusterkit.run.bench import Bench
 from clusterkit.run.runner import size_on
@@ -74,11 +75,10 @@ class Triage:
         found = max(filter(None, rates), default=None)
         gbps = self._gbps or (found if found and found <= _CPU_FILLS_UP_TO_GBPS else None)
         size = str(min(max(int((gbps or 1) * 1e9 / 8 * 0.06), 1 << 18), 1 << 24))
-        # A ring, as NCCL's is. Connecting every pair first shows a cut link that the ring does not use.
-        ring = {"coll_tuned_use_dynamic_rules": "1", "coll_tuned_allreduce_algorithm": "4"}
-        ring["btl_tcp_eager_limit"] = size  # no handshakes that wait behind data, so that timings repeat
-        ring |= {"mpi_preconnect_all": "1"} if len(self._nodes) <= _MOST_HOSTS_IN_A_MESH else {}
-        env = self._template.env | {f"OMPI_MCA_{key}": value for key, value in ring.items()}
+        # With no handshakes that wait behind data, timings repeat.
+        env = self._template.env | {"OMPI_MCA_btl_tcp_eager_limit": size}
+        if len(self._nodes) <= _MOST_HOSTS_IN_A_MESH:  # this shows a cut link that the ring does not use
+            env["OMPI_MCA_mpi_preconnect_all"] = "1"
         args = ["-b", size, "-e", size, "-w", "1", "-n", "4"]
         return self._like_template(args, env, per_gpu=False), gbps and gbps / 8 * NIC_EFFICIENCY
 
@@ -155,6 +155,10 @@ class Triage:
         results = {(case.suite, tuple(case.hosts)): case for case in self._run.cases}
         for group in found.groups:
             result = results[f"round {group.round}", tuple(group.hosts)]
+            if result.status == "pass":
+                result.fast_enough = group.good
+                if not group.good:
+                    result.fail(Finding("low-bandwidth", "slower than the rest, or than the line allows"))
             group.note = f"{result.cause}: {result.summary}" if result.cause else result.summary
 
     def _write_lists(self, found: TriageRecord, search: Search) -> None:

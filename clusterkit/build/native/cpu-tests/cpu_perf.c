@@ -178,6 +178,9 @@ static void print_header(void) {
 int main(int argc, char **argv) {
   /* Open MPI's RDMA emulation over TCP leaves each direction of a link idle for half of the time. */
   setenv("OMPI_MCA_btl_tcp_flags", "send", 0);
+  /* All-reduce by a ring, as NCCL's usual one is, so that its bus bandwidth is that of the slowest link. */
+  setenv("OMPI_MCA_coll_tuned_use_dynamic_rules", "1", 0);
+  setenv("OMPI_MCA_coll_tuned_allreduce_algorithm", "4", 0);
   /* Reading the PCI bus is most of MPI's start-up time, and TCP has no use for it. */
   setenv("HWLOC_COMPONENTS", "-linux:pci,-pci", 0);
   MPI_Init(&argc, &argv);
