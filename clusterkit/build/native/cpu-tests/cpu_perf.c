@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, BROADCAST, REDUCE, ALLTOALL, SENDRECV, SCATTER, GATHER, KINDS };
@@ -174,6 +175,10 @@ static void print_header(void) {
   }
   free(lines);
 }
+
+/* Open MPI calls this only where ranks outnumber cores. A yield does nothing between sessions, so hundreds of ranks
+   on one lab machine would starve all else: they sleep instead. */
+int sched_yield(void) { return ranks > 32 ? usleep(20 * ranks) : (int)syscall(SYS_sched_yield); }
 
 int main(int argc, char **argv) {
   /* Open MPI's RDMA emulation over TCP leaves each direction of a link idle for half of the time. */
