@@ -14,6 +14,12 @@ from clusterkit.errors import InputError
 MAX_VALUES = 1_000_000
 MAX_DEPTH = 50
 Path = Sequence[str | int]
+_SLIPS = {
+    r" *\t": "indent with spaces, not tabs",
+    r" *(- )?([\w-]+:)?\xa0": "a no-break space, as web pages give, stands for a space",
+    r"```": "remove the Markdown fence",
+    r"\s*//": "a comment starts with #, not //",
+}
 
 
 class Blank(str):
@@ -40,8 +46,7 @@ class Document:
             return cls(name, text, _Builder(name, text).document())
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
-            indented_by_tab = re.match(r" *\t", [*text.split("\n"), ""][line])
-            reason = "indent with spaces, not tabs" if indented_by_tab else error.problem
+            line, reason = _slip(text, line) or (line, str(error.problem))
             raise problem or InputError(f"{name}:{line + 1}: bad YAML: {reason}") from None
         except yaml.YAMLError as error:
             raise InputError(f"{name}: bad YAML: {str(error).splitlines()[0]}") from None
@@ -70,6 +75,15 @@ class Document:
             return yaml.compose(self.text, yaml.CBaseLoader)
         except yaml.YAMLError:  # the odd JSON that is not YAML
             return None
+
+
+def _slip(text: str, stop: int) -> tuple[int, str] | None:
+    """What pasting or typing left at the top, or where the parser stopped."""
+    for line, written in enumerate(text.split("\n")):
+        for pattern, advice in _SLIPS.items():
+            if line in (0, stop - 1, stop) and re.match(pattern, written):
+                return line, advice
+    return None
 
 
 class _Builder:

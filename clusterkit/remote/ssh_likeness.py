@@ -79,7 +79,7 @@ class Likeness:
         with suppress(FileNotFoundError):
             if depth > _DEEPEST or (path.exists() and not path.is_file()):
                 raise _NotUnderstood
-            text = path.read_text()
+            text = path.read_text(errors="replace")
         for key, value in re.findall(r"(?m)^[ \t]*(\w+)[ \t=]+(.*)", text):
             key = key.lower()
             words = shlex.split(value, comments=True) if re.search(r"""["'#\\]""", value) else value.split()

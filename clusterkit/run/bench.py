@@ -206,7 +206,7 @@ class Bench:
             kernel = node.bare.run(f"dmesg | awk -F'[][]' '$2 + 0 >= {since}' | tail -n 2000", timeout=15)
             state = node.bare.run(script(_STATE_PROBES), timeout=30).stdout
             (folder / node.name).mkdir(exist_ok=True)
-            (folder / node.name / "kernel.log").write_text(kernel.stdout or kernel.stderr)
-            (folder / node.name / "devices.txt").write_text(mask(state))
+            (folder / node.name / "kernel.log").write_text(kernel.stdout or kernel.stderr, "utf-8")
+            (folder / node.name / "devices.txt").write_text(mask(state), "utf-8")
 
         fan_out([node for node in nodes if node.name in clocks], keep)

@@ -189,7 +189,7 @@ class Launch:
         outcome = self.outcome
         outcome.phase = self._phase()
         snapshot = hang.take_snapshot(self._placement.nodes, self._scratch, stacks)
-        with (self._folder / HANG_REPORT).open("a") as report:
+        with (self._folder / HANG_REPORT).open("a", encoding="utf-8") as report:
             report.write(
                 f"======== {'at the time limit' if final else 'at the stall'}: {outcome.phase}\n{snapshot.text}\n"
             )

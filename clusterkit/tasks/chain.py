@@ -1,5 +1,6 @@
 """Run the tasks of one command line as a chain: one set of options, one session, one exit status."""
 
+import io
 import os
 import signal
 import sys
@@ -147,6 +148,8 @@ def run_chain(steps: Sequence[Step], dry: bool) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
             signal.signal(number, _terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     chain = Chain(shared)
     chain.run(steps)
     if chain.status:

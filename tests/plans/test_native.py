@@ -165,3 +165,23 @@ def test_any_tree_is_a_plan_or_a_clear_error(tree):
         assert load(json.dumps({"suites": [{"name": "s", "cases": [{"binary": "b"}]}]} | tree)).cases
     except InputError as error:
         assert "plan.yaml" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"env:\n\tX: 1{ONE_CASE}", ":2: bad YAML: indent with spaces"),
+        (f"name: n\nnodes:\xa02{ONE_CASE}", ":2: bad YAML: a no-break space"),
+        (f"```yaml{ONE_CASE}\n```", ":1: bad YAML: remove the Markdown fence"),
+        ('// mine\n{\n"suites": []\n}', ":1: bad YAML: a comment starts with #"),
+    ],
+)
+def test_a_slip_of_pasting_is_named(text, message):
+    with pytest.raises(InputError, match=message):
+        load(text)
+
+
+def test_a_plan_with_accents_prints_in_an_ascii_locale(ckit):
+    Path("plan.yaml").write_text(f"env: {{WHO: Zoë}}{ONE_CASE}", "utf-8")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "Zoë" in ckit("plan", "--plan", "plan.yaml", "--to", "yaml", env=ascii_only).out
