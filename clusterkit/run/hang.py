@@ -76,7 +76,7 @@ for file in pid.*; do
 done >attach
 {_RAS if ras else ""}
 while read -r pid; do
-  timeout 8 "$debugger" -q -nx -batch -readnever -p "$pid" -ex bt </dev/null 2>&1 | grep '^#' >>"state.$pid" &
+  timeout 8 "$debugger" -q -nx -batch -p "$pid" -ex bt </dev/null 2>&1 | grep '^#' >>"state.$pid" &
 done <attach
 wait; cat state.* 2>/dev/null; [ ! -s ras ] || {{ echo "== RAS"; cat ras; }}; rm -f state.* ras"""
 

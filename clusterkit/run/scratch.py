@@ -45,9 +45,10 @@ for binary in {join(candidates)} ""; do [ -f "$binary" ] && [ -x "$binary" ] && 
   {{ echo {quote(absent)} >&2; exit {NOT_FOUND}; }}
 {venv}
 set -e; mkdir -p -m 700 {scratch} {scratch}/.run; [ -O {scratch} ]
-printf '%s\\n' "$binary" "$PWD" >{scratch}/.run/where
-printf '%s\\n' {quote(_rank_script(case, paths, scratch, mpi_env))} >{scratch}/.run/rank
-printf '%s\\n' {quote(agent)} >{scratch}/.run/agent
+printf '%s\\n' "$binary" "$PWD" >{scratch}/.run/where &&
+printf '%s\\n' {quote(_rank_script(case, paths, scratch, mpi_env))} >{scratch}/.run/rank &&
+printf '%s\\n' {quote(agent)} >{scratch}/.run/agent ||
+  {{ head -c 65536 /dev/zero >>{scratch}/.run/rank || :; rm -rf {scratch}; exit 1; }}  # head says why; dash does not
 read -r clock _ </proc/uptime; printf '%s\\n' "$binary" "$clock"
 {counters} || :"""
 
