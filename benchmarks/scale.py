@@ -35,10 +35,10 @@ def many_hosts():
     hosts = [*addresses.values(), *spare, *names[:3]]
     config = f"--ssh-config {ssh_config('config', f'UserKnownHostsFile {Path.cwd()}/known')}"
 
-    def on(count, task, status=0):
+    def on(count, task):
         Path("hosts").write_text("\n".join(hosts[:count]))
         shell("sleep 2")
-        return seconds_and_megabytes(f"{USUAL_LIMIT} {CKIT} {task} --hosts hosts {config}", status)
+        return seconds_and_megabytes(f"{USUAL_LIMIT} {CKIT} {task} --hosts hosts {config}")
 
     for task in ("exec hostname", "doctor"):
         base = on(128, task)[0] / 128
@@ -50,12 +50,19 @@ def many_hosts():
                 "x",
                 1.5,
             )
-    taken, megabytes = on(250, "run --binary all_reduce_perf --args '-b 1K -e 1K -n 1'")
-    figure(f"build and one all-reduce on 250, {megabytes:.0f} MB", taken, "s")
-    usual = on(250, "exec hostname")[0]
-    for index, name in enumerate(names[5:250:20]):
+
+
+@benchmark
+def many_nodes():
+    """a case on 250 lab nodes, and exec with 5% of them dead or frozen"""
+    names = list(lab_up(250))
+    case = "run --binary all_reduce_perf --args '-b 1K -e 1K -n 1'"
+    taken, megabytes = seconds_and_megabytes(f"{USUAL_LIMIT} {CKIT} {case}")
+    figure(f"a build and one all-reduce, in {megabytes:.0f} MB", taken, "s")
+    usual = seconds(f"{CKIT} exec hostname", pause=2)
+    for index, name in enumerate(names[5::20]):
         faults.inject(LAB, "freeze" if index % 2 else "down", name, None, None)
-    figure("exec on 250 with 5% dead or frozen: longer by", on(250, "exec hostname", 2)[0] - usual, "s", 10)
+    figure("exec is longer by", seconds(f"{CKIT} exec hostname", status=2, pause=2) - usual, "s", 10)
 
 
 @benchmark
