@@ -198,21 +198,21 @@ class Launch:
         if snapshot.odd_ones()[0] or stacks:
             outcome.snapshot = snapshot
 
+    def _preamble(self, node: Node) -> str:
+        return scratch.launcher_env(self._case) + node.mpi_exports
+
     def _launch(self, log: BinaryIO) -> None:
         placement, head = self._placement, self._placement.nodes[0]
         rank = ["sh", f"{self._scratch}/.run/rank"]
         if placement.srun:
             host, script = Host("controller", CommandLink()), f"exec {join([*placement.srun, *rank])}"
         elif self._case.ranks == 1:
-            host, script = head.host, f"{scratch.launcher_env(self._case)}{head.mpi_exports}exec {join(rank)}"
+            host, script = head.host, f"{self._preamble(head)}exec {join(rank)}"
         else:
             ours = command.agent_options(placement.site, self._scratch, len(placement.nodes))
             options = merge_options(command.mpi_options(self._case, placement.site), ours)
             mpirun = command.mpirun_words(self._case, list(placement.addresses.values()), options)
-            host, script = (
-                head.host,
-                f"{scratch.launcher_env(self._case)}{head.mpi_exports}exec {join([*mpirun, *rank])}",
-            )
+            host, script = head.host, f"{self._preamble(head)}exec {join([*mpirun, *rank])}"
         try:
             self.outcome.status = self._job(head, host, script, partial(self._hear, log))
         finally:
@@ -254,7 +254,7 @@ class Launch:
     def _start_daemon(self, log: BinaryIO, address: str, request: str) -> None:
         def serve(node: Node) -> None:
             said = bytearray()
-            script = scratch.launcher_env(self._case) + node.mpi_exports + scratch.daemon_script(request)
+            script = self._preamble(node) + scratch.daemon_script(request)
             status = self._job(node, node.host, script, lambda chunk: said.extend(chunk[: (1 << 20) - len(said)]))
             self._write(
                 log, b"".join(b"[%b:0] %b\n" % (node.hostname.encode(), line) for line in bytes(said).splitlines())
