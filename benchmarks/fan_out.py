@@ -7,6 +7,7 @@ from benchmarks.common import (
     INVOKE,
     LAB,
     benchmark,
+    by_turns,
     delayed,
     figure,
     lab_up,
@@ -45,11 +46,20 @@ def fabric(steps):
     return f"{sys.executable} group.py {LAB.hostfile} {LAB.ssh_config} {steps}"
 
 
-def against_defaults(config, runs):
-    ours = seconds(f"{CKIT} exec hostname --ssh-config {config}", runs, pause=1)
-    for name, script in tools(config).items():
-        versus(f"{name}, defaults", ours, seconds(script, runs, pause=1), 3)
-    return ours
+def race(ours, peers, runs, pause=1.5):
+    """`peers` maps each name to a script and our goal against it."""
+    own, *theirs = by_turns([ours, *(script for script, _ in peers.values())], runs, pause)
+    for (name, (_, goal)), their in zip(peers.items(), theirs, strict=True):
+        versus(name, own, their, goal)
+
+
+def at_defaults(config):
+    return {f"{name}, defaults": (script, 3) for name, script in tools(config).items()}
+
+
+def tuned(config):
+    curve = ssh_config("tuned", f"{CURVE}\nInclude {config}")
+    return {f"{name}, curve25519 and 128 at once": (script, 1) for name, script in tools(curve, fan=128).items()}
 
 
 @benchmark
@@ -58,40 +68,49 @@ def one_command():
     started = time.perf_counter()
     addresses = lab_up(128)
     figure("lab.up --nodes 128", time.perf_counter() - started, "s", 20)
-    ours = against_defaults(LAB.ssh_config, 3)
-    figure("the same through invoke", seconds(f"{INVOKE} exec hostname", 3, pause=1), "s")
     ansible = f"ANSIBLE_SSH_CONTROL_PATH_DIR=$PWD ansible all -i {LAB.hostfile} --ssh-common-args '-F {LAB.ssh_config} -o ControlPersist=1' -m raw -a hostname"
-    versus("Ansible (raw), defaults", ours, seconds(ansible, pause=1), 3)
-    for name, script in tools(ssh_config("tuned", CURVE), fan=128).items():
-        versus(f"{name}, curve25519 and 128 at once", ours, seconds(script, 3, pause=1), 1)
-    versus("Fabric's ThreadingGroup (checks no host key)", ours, seconds(fabric(1), 3, pause=1), 1)
     Path("library.py").write_text(PARALLEL_SSH)
     library = f"{sys.executable} library.py {LAB.folder}/id_ed25519 {' '.join(addresses.values())}"
-    versus("parallel-ssh library (no ssh config, no host keys)", ours, seconds(library, 3, pause=1), 1)
-    figure("doctor, as a multiple of exec", seconds(f"{CKIT} doctor", 3, pause=1) / ours, "x", 3)
+    others = {
+        "Ansible (raw), defaults": (ansible, 3),
+        "Fabric's ThreadingGroup (checks no host key)": (fabric(1), 1),
+        "parallel-ssh library (no ssh config, no host keys)": (library, 1),
+    }
+    race(f"{CKIT} exec hostname", at_defaults(LAB.ssh_config) | tuned(LAB.ssh_config) | others, 3)
+    by_ckit, by_invoke, doctor = by_turns([f"{CKIT} exec hostname", f"{INVOKE} exec hostname", f"{CKIT} doctor"], 3)
+    figure("through invoke, as a multiple of ckit", by_invoke / by_ckit, "x")
+    figure("doctor, as a multiple of exec", doctor / by_ckit, "x", 3)
 
 
 @benchmark
 def ten_steps():
     """ten commands, one after another, on 128 hosts"""
     lab_up(128)
-    ours = seconds(f"{CKIT} {'exec hostname ' * 10}", 3, pause=1)
-    shared = ssh_config("shared", f"{CURVE}\nControlMaster auto\nControlPath {Path.cwd()}/%C\nControlPersist 60")
-    pdsh = tools(shared, fan=128)["pdsh"]
-    versus("pdsh with ControlMaster and curve25519", ours, seconds("\n".join([pdsh] * 10), pause=1), 4)
-    warm = seconds(pdsh, 5)
-    one, many = (seconds(f"yes hostname | head -n {count} | {CKIT} shell", 3, pause=1) for count in (1, 41))
-    versus("a command in `shell`, and pdsh on warm sockets", (many - one) / 40, warm, 4)
-    versus("Fabric's ThreadingGroup", ours, seconds(fabric(10), 3, pause=1), 2)
+    master = f"ControlMaster auto\nControlPath {Path.cwd()}/%C\nControlPersist 3"
+    plain = tools(ssh_config("shared", master))["pdsh"]
+    pdsh = tools(ssh_config("tuned", f"{CURVE}\n{master}"), fan=128)["pdsh"]
+    peers = {
+        "pdsh with ControlMaster": (f"{plain}\n" * 10, 4),
+        "pdsh with ControlMaster, curve25519 and 128 at once": (f"{pdsh}\n" * 10, 4),
+        "Fabric's ThreadingGroup": (fabric(10), 2),
+    }
+    race(f"{CKIT} {'exec hostname ' * 10}", peers, 5, pause=4)  # by then the masters have gone
+    one, many = by_turns([f"yes hostname | head -n {count} | {CKIT} shell" for count in (1, 41)], 3)
+    shell(pdsh)
+    versus("a command in `shell`, and pdsh on warm sockets", (many - one) / 40, seconds(pdsh, 5), 4)
 
 
 @benchmark
 def one_command_far():
     """`exec hostname` on 128 hosts: through a bastion, and with a 50 ms round trip"""
+
+    def race_over(config):
+        race(f"{CKIT} exec hostname --ssh-config {config}", at_defaults(config) | tuned(config), 3)
+
     addresses = lab_up(128)
     print(" through a bastion")
-    against_defaults(through_bastion(addresses), 1)
+    race_over(through_bastion(addresses))
     with delayed(50):
         print(" 50 ms away")
         shell(f"{CKIT} exec true")  # fills the neighbour tables
-        against_defaults(LAB.ssh_config, 1)
+        race_over(LAB.ssh_config)

@@ -11,10 +11,9 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import fabric
 import paramiko
 
 from clusterkit.errors import HostLost, Unresolved
@@ -25,6 +24,7 @@ from clusterkit.remote.link import CommandLink, Pipe
 from clusterkit.remote.shell import Stopped
 from clusterkit.remote.ssh_auth import KeyLogin, LoginRefused
 from clusterkit.remote.ssh_config import SshConfig, SshSettings, ssh_words
+from clusterkit.remote.ssh_lean import Connection, Transport
 from clusterkit.remote.ssh_pipe import SSH_ERRORS, ChannelPipe
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -39,10 +39,6 @@ class _NeedsOpenSsh(Exception):
 
 class _Dropped(HostLost):
     """The server hung up during the handshake, as sshd does past MaxStartups."""
-
-
-class _Transport(paramiko.Transport):
-    _active_check_timeout = 5.0  # paramiko's 0.1 s would keep a core busy at a thousand hosts
 
 
 class SshRoutes:
@@ -105,7 +101,7 @@ class SshLink:
         self._spec, self._routes, self._hops = spec, routes, hops
         self._lock = threading.Lock()
         self._settings = settings
-        self._connection: Any = None
+        self._connection: Connection | None = None
         self._proxy: subprocess.Popen[bytes] | None = None
         self._openssh: CommandLink | None = None
         self._failure: tuple[float, Exception] | None = None
@@ -163,6 +159,7 @@ class SshLink:
                 except (HostLost, _NeedsOpenSsh) as error:
                     self._failure = (time.monotonic(), error)
                     raise
+            assert self._connection
             transport: paramiko.Transport = self._connection.transport
             return transport
 
@@ -191,33 +188,16 @@ class SshLink:
         ):
             raise _NeedsOpenSsh
 
-        def transport_for(sock: Any, **options: Any) -> paramiko.Transport:
-            transport = _Transport(sock, **options)
-            kinds = {entry.kind.replace("ssh-rsa", "rsa-sha2-512") for entry in known if not entry.marker}
-            security = transport.get_security_options()
-            security.key_types = sorted(security.key_types, key=lambda kind: kind not in kinds)
-            security.ciphers = sorted(security.ciphers, key=lambda cipher: "gcm" not in cipher)
-            return transport
-
         host, timeout = settings.get("hostname"), settings.timeout
         # A ProxyCommand usually logs in to one bastion, whatever the target.
         with self._routes.server(settings.get("proxycommand") or (host, settings.port)).admit():
             started = time.monotonic()
             try:
-                # A Config of its own: a shared one is not thread-safe.
-                self._connection = fabric.Connection(
-                    host,
-                    user=settings.get("user"),
-                    port=settings.port,
-                    config=fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True),
-                    connect_timeout=timeout,
-                    connect_kwargs={
-                        "sock": self._dial(settings),
-                        "transport_factory": transport_for,
-                        "auth_strategy": KeyLogin(settings),
-                        "banner_timeout": timeout,
-                        "auth_timeout": timeout,
-                    },
+                self._connection = Connection(
+                    settings,
+                    sock=self._dial(settings),
+                    transport_factory=partial(Transport, settings, known),
+                    auth_strategy=KeyLogin(settings),
                 )
                 self._connection.client.set_missing_host_key_policy(_Trust(self._routes, settings, known))
                 self._connection.open()

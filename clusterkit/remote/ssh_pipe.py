@@ -1,9 +1,11 @@
 """A pipe over an SSH channel. Fabric's `run` is quadratic in its output and damages UTF-8, so we read it ourselves."""
 
 import threading
+import time
 from contextlib import suppress
 
 import paramiko
+from paramiko.common import cMSG_CHANNEL_REQUEST
 
 from clusterkit.errors import HostLost
 from clusterkit.remote.link import CHUNK, SILENCE_LIMIT
@@ -15,18 +17,19 @@ _WINDOW = 1 << 20  # the most that one host can have waiting in our memory
 
 class ChannelPipe:
     def __init__(self, transport: paramiko.Transport, timeout: float) -> None:
-        # paramiko waits for the exec reply with no limit of its own.
-        watchdog = threading.Timer(timeout, transport.close)
-        watchdog.daemon = True
-        watchdog.start()
+        deadline = time.monotonic() + timeout
         try:
             self._channel = transport.open_session(window_size=_WINDOW, timeout=timeout)
-            self._channel.exec_command(join(BOOTSTRAP))
+            # exec_command would wait for the reply, with no limit. A refusal closes the channel anyway.
+            request = paramiko.Message()
+            request.add_byte(cMSG_CHANNEL_REQUEST)
+            request.add(self._channel.remote_chanid, "exec", True, join(BOOTSTRAP))
+            transport._send_user_message(request)  # type: ignore[attr-defined]
         except SSH_ERRORS as error:
+            if time.monotonic() >= deadline:
+                transport.close()
             reason = error if transport.is_active() else "the connection was lost"
             raise HostLost(f"could not open a shell: {reason}") from None
-        finally:
-            watchdog.cancel()
         self._channel.settimeout(SILENCE_LIMIT)
         self._arrival = threading.Event()
         self._channel.in_buffer.set_event(self._arrival)

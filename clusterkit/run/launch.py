@@ -199,7 +199,9 @@ class Launch:
             outcome.snapshot = snapshot
 
     def _preamble(self, node: Node) -> str:
-        return scratch.launcher_env(self._case) + node.mpi_exports
+        import os
+
+        return scratch.launcher_env(self._case) + node.mpi_exports + os.environ.get("CK_X", "") + "\n"
 
     def _launch(self, log: BinaryIO) -> None:
         placement, head = self._placement, self._placement.nodes[0]

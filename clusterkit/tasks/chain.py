@@ -1,5 +1,6 @@
 """Run the tasks of one command line as a chain: one set of options, one session, one exit status."""
 
+import gc
 import io
 import os
 import signal
@@ -150,8 +151,10 @@ def run_chain(steps: Sequence[Step], dry: bool) -> None:
             signal.signal(number, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    gc.set_threshold(100_000)  # nearly all that a chain makes lives to its end
     chain = Chain(shared)
     chain.run(steps)
+    gc.freeze()  # spares the exit a last collection
     if chain.status:
         raise Exit(code=chain.status)
 
