@@ -40,9 +40,14 @@ def seconds(script, runs=1, status=0, pause=0.0):
     return median(times)
 
 
-def by_turns(scripts, runs, pause=1.5):
+def by_turns(scripts, runs, before="sleep 1.5"):
     """Each script's median time. They take turns, so that a slow minute on the machine falls on all alike."""
-    rounds = [[seconds(script, pause=pause) for script in scripts] for _ in range(runs)]
+
+    def timed(script):
+        shell(before)
+        return seconds(script)
+
+    rounds = [list(map(timed, scripts)) for _ in range(runs)]
     return [median(times) for times in zip(*rounds, strict=True)]
 
 

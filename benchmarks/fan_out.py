@@ -46,9 +46,9 @@ def fabric(steps):
     return f"{sys.executable} group.py {LAB.hostfile} {LAB.ssh_config} {steps}"
 
 
-def race(ours, peers, runs, pause=1.5):
+def race(ours, peers, runs, **between):
     """`peers` maps each name to a script and our goal against it."""
-    own, *theirs = by_turns([ours, *(script for script, _ in peers.values())], runs, pause)
+    own, *theirs = by_turns([ours, *(script for script, _ in peers.values())], runs, **between)
     for (name, (_, goal)), their in zip(peers.items(), theirs, strict=True):
         versus(name, own, their, goal)
 
@@ -94,7 +94,7 @@ def ten_steps():
         "pdsh with ControlMaster, curve25519 and 128 at once": (f"{pdsh}\n" * 10, 4),
         "Fabric's ThreadingGroup": (fabric(10), 2),
     }
-    race(f"{CKIT} {'exec hostname ' * 10}", peers, 5, pause=4)  # by then the masters have gone
+    race(f"{CKIT} {'exec hostname ' * 10}", peers, 5, before="sleep 4")  # by then the masters have gone
     one, many = by_turns([f"yes hostname | head -n {count} | {CKIT} shell" for count in (1, 41)], 3)
     shell(pdsh)
     versus("a command in `shell`, and pdsh on warm sockets", (many - one) / 40, seconds(pdsh, 5), 4)

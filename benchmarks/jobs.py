@@ -1,5 +1,4 @@
 import json
-import shutil
 from pathlib import Path
 from statistics import median
 
@@ -9,6 +8,7 @@ from benchmarks.common import (
     INVOKE,
     LAB,
     benchmark,
+    by_turns,
     delayed,
     figure,
     inside,
@@ -122,11 +122,9 @@ def collect():
     lab_up(32, "200mbit")
     Path("make.sh").write_text(DEBUG_LOG)
     shell(f"{CKIT} exec make.sh --script")
-    theirs = seconds(
-        f"parallel-slurp -t 0 -h {LAB.hostfile} -x '-F {LAB.ssh_config}' -L theirs /tmp/debug.log debug.log"
-    )
-    shutil.rmtree("theirs")
-    versus("parallel-slurp", seconds(f"{CKIT} get /tmp/debug.log ours"), theirs, 4)
+    slurp = f"parallel-slurp -t 0 -h {LAB.hostfile} -x '-F {LAB.ssh_config}' -L logs /tmp/debug.log debug.log"
+    times = by_turns([f"{CKIT} get /tmp/debug.log logs", slurp], 5, before="sleep 1; rm -rf logs")
+    versus("parallel-slurp", *times, 4)
 
 
 @benchmark

@@ -1,6 +1,7 @@
 """One plan on one cluster: make its containers, enter them, and remove them."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from clusterkit import console
@@ -44,7 +45,7 @@ class Surveys:
 
     def of(self, host: Host) -> Facts:
         if host.name not in self._facts:
-            self._facts[host.name] = gather(host, SURVEY | engines.PROBES | network.RATE_PROBES)
+            self._facts[host.name] = gather(host, SURVEY | engines.PROBES | network.HOST_PROBES)
         return self._facts[host.name]
 
     def containers(self, host: Host) -> list[Running]:
@@ -70,9 +71,9 @@ def deployment_name(plan: Plan, image: str | None) -> str:
     return slug(plan.name) + (f"--{digest(image, length=6)}" if several else "")
 
 
-def start_script(plan: Plan, engine: Engine, image: str) -> str:
+def start_script(plan: Plan, engine: Engine, image: str, made: str = "") -> str:
     name, guard = deployment_name(plan, image), unless_running(slug(plan.name))
-    return engine.start_script(name, image, plan.container or Container(), _stamp(plan, image), guard)
+    return engine.start_script(name, image, plan.container or Container(), _stamp(plan, image), guard, made)
 
 
 def _stamp(plan: Plan, image: str | None) -> str:
@@ -185,8 +186,10 @@ class Deployment:
         inner, _, work = self.place(host, image)
         outcome = "ready"
         if image and inner is not host:
-            engine = self.engine(host)
-            result = host.run(start_script(self.plan, engine, image), timeout=TRANSFER_TIMEOUT)
+            engine, made = self.engine(host), ""
+            with suppress(ShellEnded):  # none is running
+                made = inner.run(engines.HOW_MADE).stdout
+            result = host.run(start_script(self.plan, engine, image, made), timeout=TRANSFER_TIMEOUT)
             outcome = result.checked(f"start a container from {image}").split()[-1]
             if outcome != "unchanged":
                 inner.close_shells()

@@ -10,6 +10,7 @@ from clusterkit.plans.model import HOST_IMAGE, Container
 from clusterkit.remote.quoting import join, quote
 
 INSIDE = "/var/lib/clusterkit"
+HOW_MADE = 'printf %s "$CLUSTERKIT_MADE"'
 _HOST_IMAGE_TAG = "localhost/clusterkit-host:1"
 _HOST_MOUNTS = ["/usr:/usr:ro", "/opt:/opt:ro"]
 _SKELETON = """[ -L /bin ] || { echo "the image 'host' needs a host whose /bin is a link into /usr" >&2; exit 1; }
@@ -91,8 +92,9 @@ class Engine:
             return ["sh", self._launcher(deployment)]
         return [*self.command, "exec", "-i", self.container(deployment)]
 
-    def start_script(self, deployment: str, image: str, settings: Container, stamp: str, guard: str) -> str:
-        """Prints created, replaced or unchanged. `guard` runs before a container is replaced."""
+    def start_script(self, deployment: str, image: str, settings: Container, stamp: str, guard: str, made: str) -> str:
+        """Prints created, replaced or unchanged. `guard` runs before a container is replaced.
+        `made` is what a running one answered to HOW_MADE, which can spare us the engine's slow calls."""
         if self.name == "apptainer":
             return self._apptainer_script(deployment, image, settings, stamp)
         engine, name = join(self.command), self.container(deployment)
@@ -105,6 +107,7 @@ class Engine:
 {_SKELETON}tar -C "$root" -cf - . | {engine} import - {reference}"""
         return f"""set -e
 identify() {{ {engine} image inspect -f '{{{{.Id}}}}' {reference}; }}
+[ {quote(made)} != "{spec} {"" if image == HOST_IMAGE else "$(identify 2>/dev/null)"}" ] || {{ echo unchanged; exit; }}
 image=$(identify 2>/dev/null) || {{
 said=$( ( {obtain} ) 2>&1 ) || {{ echo "$said" >&2; exit 1; }}
 image=$(identify)
@@ -118,6 +121,7 @@ if found=$({engine} container inspect -f "$state" {name} 2>/dev/null); then
 fi
 start() {{
   {engine} run -d --name {name} --label clusterkit.spec={spec} --ulimit "memlock=$1:$1" \\
+    -e CLUSTERKIT_MADE="{spec} {"" if image == HOST_IMAGE else "$image"}" \\
     -e CLUSTERKIT_IMAGE={HOST_IMAGE if image == HOST_IMAGE else '"${image#sha256:}"'} \\
     {join(options)} --entrypoint sleep {reference} 2147483647 >/dev/null
 }}

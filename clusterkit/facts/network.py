@@ -15,10 +15,11 @@ PROBES = {
     "links": "show /sys/class/net/*/mtu /sys/class/net/*/speed /sys/class/net/*/operstate "
     "/sys/class/net/*/device/vendor /sys/class/net/*/bonding/mode",
 }
-RATE_PROBES = {
+HOST_PROBES = {
+    "addresses": "have ip && ip -oneline -4 address",  # /proc does not say to which interface an address belongs
     "shaping": """have tc && tc qdisc show | while read -r _ kind _ _ device rest; do
   case $kind in tbf) echo "$device $rest" ;; htb) echo "$device" $(tc class show dev "$device") ;; esac
-done"""
+done""",
 }
 _PRIVATE_TO_A_HOST = re.compile(r"lo$|docker|br-|virbr|podman|cni|veth|flannel|cali|cilium|tunl|kube|usb|idrac")
 _RATES = {"": 1e-9, "K": 1e-6, "M": 1e-3, "G": 1.0}
@@ -58,6 +59,10 @@ def addresses(facts: Facts) -> list[Address]:
 
 def _address(digits: str) -> int:
     return int.from_bytes(bytes.fromhex(digits), sys.byteorder)
+
+
+def has_aliases(facts: Facts, interface: str) -> bool:
+    return re.findall(r"(?m)^\d+: (\S+) +inet ", facts["addresses"].text).count(interface) > 1
 
 
 def interfaces(facts: Facts) -> list[str]:

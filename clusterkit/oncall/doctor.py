@@ -21,7 +21,7 @@ from clusterkit.remote.fanout import fan_out
 from clusterkit.remote.host import Host
 from clusterkit.run.command import named_interface
 
-PROBES = SURVEY | SURROUNDINGS | network.RATE_PROBES | gpus.USER_PROBES | checks.PROBES
+PROBES = SURVEY | SURROUNDINGS | network.HOST_PROBES | gpus.USER_PROBES | checks.PROBES
 _MUST_MATCH = {"gpus", "nics", "link rate", "mtu"}  # a host that differs in these slows or breaks the job
 _FROM_OUTSIDE = ("kernel_log", "acs", "shaping", *gpus.USER_PROBES)
 _CLOCK_SPREAD = 30

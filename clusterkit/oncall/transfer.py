@@ -10,7 +10,7 @@ from pathlib import Path
 from clusterkit import console
 from clusterkit.errors import InputError
 from clusterkit.facts.probe import Facts
-from clusterkit.remote import files
+from clusterkit.remote import fetch, files
 from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.fanout import Outcomes
 from clusterkit.remote.host import Host
@@ -42,7 +42,7 @@ def put(cluster: Cluster, way_in: WayIn, source: Path, destination: str) -> Outc
 
 def get(cluster: Cluster, way_in: WayIn, source: str, destination: Path) -> Outcomes[None]:
     with _meter("received") as advance:
-        return cluster.each(lambda host: files.get(way_in(host), source, destination / host.name, advance))
+        return cluster.each(lambda host: fetch.get(way_in(host), source, destination / host.name, advance))
 
 
 def collect(cluster: Cluster, facts: Mapping[str, Facts], report: str, runs: Sequence[Path], archive: Path) -> None:

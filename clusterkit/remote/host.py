@@ -65,6 +65,11 @@ class Host:
             self._idle.append(shell)
         return _result(status, stdout, stderr)
 
+    def connect(self) -> None:
+        shell = self._take()
+        with self._lock:
+            self._idle.append(shell)
+
     def ping(self) -> None:
         """Raise HostLost soon if the host is frozen, where a job would wait for its whole lease."""
         answer = Background(lambda: self.run(":"))

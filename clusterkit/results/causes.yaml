@@ -57,9 +57,19 @@ mpi-wrong-interface:
     - unable to complete a TCP connection
     - unexpected process identifier
     - failed to TCP connect to a peer
+    - Unable to connect to the peer
     - [Destination is unreachable, 'UCX +ERROR']
   blame: named
   advice: Name a routable interface with `interface:` (btl_tcp_if_include, oob_tcp_if_include, UCX_NET_DEVICES), and check firewalls.
+mpi-several-addresses:
+  meaning: MPI dropped a connection from a peer whose interface has several addresses
+  signs: [but it is from an IP address that is]
+  blame: named
+  advice: Name another with `interface:`, or use Open MPI 5, or one with UCX and no `pml` or `btl` in the plan.
+mpi-component-missing:
+  meaning: this Open MPI lacks a component that was asked for
+  signs: [["Component: ", '^Component: +\w+\s*$']]
+  advice: Compare the MPI options with what `ompi_info` lists on every host.
 ranks-run-alone:
   meaning: each rank ran by itself, so nothing was communicated
   signs: [singletons will be started]

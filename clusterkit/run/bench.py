@@ -16,7 +16,7 @@ from clusterkit.deploy.naming import slug
 from clusterkit.deploy.node import Node
 from clusterkit.errors import ClusterError, HostError, HostLost
 from clusterkit.facts import gpus, rdma
-from clusterkit.facts.network import SharedNetwork, shared_network
+from clusterkit.facts.network import SharedNetwork, has_aliases, shared_network
 from clusterkit.facts.probe import gather, script
 from clusterkit.facts.summary import summarise
 from clusterkit.hosts.names import folded_lines
@@ -184,7 +184,8 @@ class Bench:
         shared = len({node.about["boot"] for node in self.nodes(case.image)}) < len(self.cluster.live)
         crowded = shared or any(load[node.about["boot"]] > int(node.about["cpus"]) for node in nodes)
         mpi = nodes[0].mpi
-        site = Site(mpi.major if mpi and mpi.version else 4, network.selector if network else None, crowded)
+        aliased = [n.name for n in nodes if network and has_aliases(n.facts, network.addresses[n.name].interface)]
+        site = Site(mpi.major if mpi and mpi.version else 4, network.selector if network else None, crowded, aliased)
         scratch = scratch_folder(slug(self.plan.name))
         paths = {node.name: self.paths(node, case.image, scratch) for node in nodes}
         return Placement(case, nodes, site, addresses, paths, self._srun(case, nodes, site))

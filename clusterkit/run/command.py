@@ -32,6 +32,7 @@ class Site:
     major: int = 4
     interface: str | None = None
     crowded: bool = False  # more ranks than cores
+    aliased: Sequence[str] = ()  # the hosts whose interface has several addresses
 
 
 def with_debug(case: Case) -> dict[str, str]:
@@ -76,10 +77,8 @@ def mpi_options(case: Case, site: Site, portable: bool = False) -> list[Option]:
     binds = set_by_plan & {"-rankfile", "-rf", "-cpu-set", "-cpu-list", "-bind-to-core", "-bind-to-socket"}
     binds = binds or {option.key for option in own if "pe=" in option.value.lower() and option.name == "map-by"}
     defaults = [] if binds else [Option(("--bind-to", "none"))]
-    if case.kind == "perf" and not portable and not set_by_plan & _TRANSPORT_CHOICES:
-        # MPI only introduces the ranks to each other here, and plain TCP is what always works.
-        shared_memory = "vader" if site.major < 5 else "sm"
-        defaults += [mca("pml", "ob1"), mca("btl", f"self,{shared_memory}" + ",tcp" * (case.nodes > 1))]
+    if not (portable or set_by_plan & _TRANSPORT_CHOICES):
+        defaults += _transport(case, site)
     if site.crowded:
         defaults.append(mca("mpi_yield_when_idle", 1))
     if site.interface and case.nodes > 1:
@@ -91,21 +90,23 @@ def mpi_options(case: Case, site: Site, portable: bool = False) -> list[Option]:
     return merge_options((option for option in defaults if option.key not in set_by_plan), own)
 
 
+def _transport(case: Case, site: Site) -> list[Option]:
+    """In a perf case MPI only introduces the ranks to each other, and plain TCP is what always works."""
+    if site.aliased and site.major < 5:
+        # Except here: Open MPI 4's TCP calls from an interface's first address, and answers only calls from its last.
+        options = [mca("pml", "ucx"), mca("opal_common_ucx_tls", "any"), mca("opal_common_ucx_devices", "any")]
+        by_name = case.kind == "perf" and site.interface and "/" not in site.interface
+        return options + [Option(("-x", f"UCX_NET_DEVICES={site.interface}"))] * bool(by_name)
+    if case.kind != "perf":
+        return []
+    btl = f"self,{'vader' if site.major < 5 else 'sm'}" + ",tcp" * (case.nodes > 1)
+    return [mca("pml", "ob1"), mca("btl", btl), mca("coll", "basic,libnbc,self,tuned")]
+
+
 def mpirun_words(case: Case, hosts: Sequence[str], options: Sequence[Option]) -> list[str]:
     slots = ",".join(f"{host}:{ranks}" for host, ranks in zip(hosts, case.ranks_by_node(), strict=True))
     words = [word for option in options for word in option.words]
     return ["mpirun", "--allow-run-as-root", "-np", str(case.ranks), "--host", slots, *words]
-
-
-def agent_options(site: Site, scratch: str, hosts: int) -> list[Option]:
-    """Make mpirun ask our agent for each daemon, all at once and none through another."""
-    flag, launcher, runtime = ("--mca", "rsh", "orte") if site.major < 5 else ("--prtemca", "ssh", "prte")
-    options = [mca(f"{runtime}_tmpdir_base", f"{scratch}/.run", flag)]
-    if hosts > 1:
-        settings = {"agent": f"sh {scratch}/.run/agent", "no_tree_spawn": 1, "num_concurrent": hosts + 1}
-        options += [mca("plm", launcher, flag), Option(("--leave-session-attached",))]
-        options += [mca(f"plm_{launcher}_{key}", value, flag) for key, value in settings.items()]
-    return options
 
 
 def plain_command(case: Case, hosts: Sequence[str], site: Site, paths: Paths, binary: str | None = None) -> str:

@@ -18,7 +18,7 @@ from clusterkit.facts import rdma
 from clusterkit.plans.model import Case
 from clusterkit.plans.mpi_options import merge_options
 from clusterkit.plans.sweep import Sweep
-from clusterkit.remote import files
+from clusterkit.remote import fetch
 from clusterkit.remote.fanout import Background, fan_out
 from clusterkit.remote.host import Host
 from clusterkit.remote.link import CommandLink
@@ -26,7 +26,7 @@ from clusterkit.remote.quoting import join
 from clusterkit.remote.shell import Stopped
 from clusterkit.results.judge import phase
 from clusterkit.results.log import LogReader
-from clusterkit.run import command, hang, scratch
+from clusterkit.run import command, hang, launcher, scratch
 from clusterkit.run.command import Paths, Site
 from clusterkit.secrets import mask_bytes
 
@@ -130,8 +130,8 @@ class Launch:
         after = rdma.counter_totals(text)
         self.outcome.counters[node.name] = {name: after[name] - before[name] for name in after.keys() & before}
         if text.endswith("files\n"):
-            pack = f"cd {self._scratch} && {files.pack_script('.')}"
-            files.fetch(node.host, pack, self._folder / node.name, "collect the logs")
+            pack = f"cd {self._scratch} || exit\n{fetch.pack_script('.')}"
+            fetch.fetch(node.host, pack, self._folder / node.name, "collect the logs")
             node.host.run(f"rm -rf {self._scratch}")
 
     def _watch(self, log: BinaryIO) -> None:
@@ -199,9 +199,7 @@ class Launch:
             outcome.snapshot = snapshot
 
     def _preamble(self, node: Node) -> str:
-        import os
-
-        return scratch.launcher_env(self._case) + node.mpi_exports + os.environ.get("CK_X", "") + "\n"
+        return launcher.preamble(self._case) + node.mpi_exports
 
     def _launch(self, log: BinaryIO) -> None:
         placement, head = self._placement, self._placement.nodes[0]
@@ -211,10 +209,13 @@ class Launch:
         elif self._case.ranks == 1:
             host, script = head.host, f"{self._preamble(head)}exec {join(rank)}"
         else:
-            ours = command.agent_options(placement.site, self._scratch, len(placement.nodes))
+            ours = launcher.agent_options(placement.site, self._scratch, len(placement.nodes))
             options = merge_options(command.mpi_options(self._case, placement.site), ours)
             mpirun = command.mpirun_words(self._case, list(placement.addresses.values()), options)
-            host, script = head.host, f"{self._preamble(head)}exec {join([*mpirun, *rank])}"
+            host, script = (
+                head.host,
+                f"{self._preamble(head)}{launcher.fewer_files(self._case)}exec {join([*mpirun, *rank])}",
+            )
         try:
             self.outcome.status = self._job(head, host, script, partial(self._hear, log))
         finally:
@@ -232,11 +233,13 @@ class Launch:
 
     def _hear(self, log: BinaryIO, chunk: bytes) -> None:
         """mpirun's output, in whole lines, less our agent's requests."""
+        if self._stop.is_set():
+            return  # it would report the daemons that we are ending as lost hosts
         self._heard = time.monotonic()
         data = self._unfinished_line + chunk
         end = data.rfind(b"\n") + 1 if len(data) < _LONGEST_LINE or b"\n" in data else len(data)
         lines, self._unfinished_line = data[:end], data[end:]
-        request = scratch.DAEMON_REQUEST + self._scratch.encode() + b" "
+        request = launcher.DAEMON_REQUEST + self._scratch.encode() + b" "
         while request in lines:
             before, _, rest = lines.partition(request)
             line, _, after = rest.partition(b"\n")
@@ -256,7 +259,7 @@ class Launch:
     def _start_daemon(self, log: BinaryIO, address: str, request: str) -> None:
         def serve(node: Node) -> None:
             said = bytearray()
-            script = self._preamble(node) + scratch.daemon_script(request)
+            script = self._preamble(node) + launcher.daemon_script(request)
             status = self._job(node, node.host, script, lambda chunk: said.extend(chunk[: (1 << 20) - len(said)]))
             self._write(
                 log, b"".join(b"[%b:0] %b\n" % (node.hostname.encode(), line) for line in bytes(said).splitlines())

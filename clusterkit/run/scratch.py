@@ -6,19 +6,10 @@ from dataclasses import dataclass
 from clusterkit.facts import rdma
 from clusterkit.plans.model import Case
 from clusterkit.remote.quoting import exports, join, quote
+from clusterkit.run import launcher
 from clusterkit.run.command import Paths, arguments, environment_script, rank_environment
 
 NOT_FOUND = 127
-DAEMON_REQUEST = b"\x1fdaemon "
-_WITHOUT_PCI = "-linux:pci,-pci"
-
-
-def launcher_env(case: Case) -> str:
-    """For mpirun and its daemons. They would take Slurm's variables as their host list. And reading the PCI bus is
-    most of their start-up time, though they need it only to place ranks by device."""
-    by_device = "HWLOC_COMPONENTS" in {*case.env, *case.unset} or re.search(r"dist|device", " ".join(case.mpi_args))
-    quicker = "" if by_device else f'export HWLOC_COMPONENTS="${{HWLOC_COMPONENTS-{_WITHOUT_PCI}}}"\n'
-    return f"""[ -z "$SLURM_JOB_ID$SLURM_JOBID" ] || unset $(env | grep -o '^SLURM_[A-Za-z0-9_]*')\n{quicker}"""
 
 
 def prepare_script(case: Case, paths: Paths, scratch: str, counters: str, mpi_env: dict[str, str]) -> str:
@@ -38,7 +29,6 @@ binary={quote(paths.places["dir.work"])}/venv-$(pwd | cksum | cut -d' ' -f1)/bin
     searched = [] if binary.startswith("/") else [*folders, "the PATH"]
     absent = f"there is no program {binary}" + (f" in {', '.join(searched)}" if searched else "")
     cwd = quote(paths.fill(case.cwd or "."))
-    agent = f"printf '\\037daemon %s\\n' \"{scratch} $*\""  # which mpirun runs in place of ssh
     return f"""cd {cwd} 2>/dev/null || {{ echo "there is no folder "{cwd} >&2; exit {NOT_FOUND}; }}
 for binary in {join(candidates)} ""; do [ -f "$binary" ] && [ -x "$binary" ] && break; done
 [ "$binary" ] || binary=$({search}{_which(binary)}) ||
@@ -47,7 +37,7 @@ for binary in {join(candidates)} ""; do [ -f "$binary" ] && [ -x "$binary" ] && 
 set -e; mkdir -p -m 700 {scratch} {scratch}/.run; [ -O {scratch} ]
 printf '%s\\n' "$binary" "$PWD" >{scratch}/.run/where &&
 printf '%s\\n' {quote(_rank_script(case, paths, scratch, mpi_env))} >{scratch}/.run/rank &&
-printf '%s\\n' {quote(agent)} >{scratch}/.run/agent ||
+printf '%s\\n' {quote(launcher.agent_script(scratch))} >{scratch}/.run/agent ||
   {{ head -c 65536 /dev/zero >>{scratch}/.run/rank || :; rm -rf {scratch}; exit 1; }}  # head says why; dash does not
 read -r clock _ </proc/uptime; printf '%s\\n' "$binary" "$clock"
 {counters} || :"""
@@ -72,8 +62,7 @@ cd "$folder" || exit
 set -- "$binary" {join(arguments(case, paths))}
 (
 ulimit -l unlimited 2>/dev/null || ulimit -l "$(ulimit -Hl)"
-[ "$HWLOC_COMPONENTS" != {_WITHOUT_PCI} ] || unset HWLOC_COMPONENTS
-{report}{exports(mpi_env)}{environment_script(case, paths)}exec "$@"
+{launcher.undo(case)}{report}{exports(mpi_env)}{environment_script(case, paths)}exec "$@"
 ) &
 echo $! >{scratch}/.run/pid.$rank
 wait $!; status=$?
@@ -119,11 +108,3 @@ class Rank:
 def parse_ranks(host: str, text: str) -> list[Rank]:
     found = re.findall(r"(?m)^rank (\d+) (\d*)$", text)
     return [Rank(int(number), host, int(status) if status else None) for number, status in found]
-
-
-def daemon_script(request: str) -> str:
-    """Only the daemon's own command: around it, mpirun writes set-up in the dialect of the head's login shell."""
-    found = re.search(r"([^\s;]*\b(orted|prted)) +(-.*?)[ )]*$", request)
-    if not found:
-        return request
-    return f'daemon=$(command -v {found[2]}) || daemon={found[1]}\nexec "$daemon" {found[3]}'

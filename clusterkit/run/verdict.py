@@ -1,5 +1,6 @@
 """From what happened at a launch to the case's result."""
 
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -67,14 +68,14 @@ class Verdict:
                 "binary-missing", f"{self._case.program} cannot be started on {fold(outcome.absent)}", lone, evidence
             )
         if outcome.timed_out:
-            return judge.wrong_values(output) or self._hang()
+            return judge.wrong_values(output) or self._with_aliases(self._hang())
         hosts = {rank.number: rank.host for rank in outcome.ranks}
         if finding := unit_tests.failed_tests(self._tallies(), hosts) or judge.wrong_values(output):
             return finding
         if outcome.status == _NO_TESTS_COLLECTED and self._case.kind == "pytest":
             return Finding("no-tests")
         if outcome.status != 0 or any(rank.status for rank in outcome.ranks):
-            return self._crash()
+            return self._with_aliases(self._crash())
         return judge.fatal_sign(output) or self._lack_of_evidence()
 
     def _host_failure(self) -> Finding:
@@ -87,6 +88,18 @@ class Verdict:
         return Finding(
             cause, summary, next(iter(blamed)) if len(blamed) == 1 else None, text.splitlines() if lost else []
         )
+
+    def _with_aliases(self, finding: Finding) -> Finding:
+        """The log does not say which hosts have several addresses, nor that UCX was asked for because of them."""
+        site, lacks_ucx = self._placement.site, "Component: ucx" in finding.evidence
+        hosts = site.aliased if site.major < 5 else []
+        fact = f"MPI's interface has several addresses on {fold(hosts)}"
+        if hosts and (lacks_ucx or finding.cause == "mpi-several-addresses"):
+            summary = fact + ", and MPI has no UCX" * lacks_ucx
+            return Finding("mpi-several-addresses", summary, hosts[0] if len(hosts) == 1 else None, finding.evidence)
+        if hosts and finding.cause == "hang" and not self._output.ranks:  # Open MPI's own message is often lost
+            finding.evidence.insert(0, f"{fact}, which hangs Open MPI 4's TCP")
+        return finding
 
     def _hang(self) -> Finding:
         outcome = self._outcome
@@ -109,7 +122,7 @@ class Verdict:
         unstarted = outcome.failed_daemons if not outcome.ranks else {}
         failed = [rank for rank in outcome.ranks if rank.status]
         # Those that a signal killed came first; the others may be their victims.
-        killed = [rank for rank in failed if (rank.status or 0) > 128]
+        killed = [rank for rank in failed if (rank.status or 0) - 128 in signal.valid_signals()]
         first = killed or failed
         if finding.cause == "node-lost":  # it answers us, so only its daemon was lost
             finding = Finding("unclassified", "mpirun lost one of its daemons", finding.host, finding.evidence)

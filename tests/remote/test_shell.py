@@ -1,4 +1,5 @@
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from clusterkit.errors import HostError
-from clusterkit.remote import files
+from clusterkit.remote import fetch
 from clusterkit.remote.host import Host
 from clusterkit.remote.link import CommandLink
 from clusterkit.remote.quoting import exports, quote
@@ -75,11 +76,30 @@ def test_a_swept_job_leaves_nothing_when_it_ends(host):
 def test_nothing_is_written_outside_the_destination(host, capsys):
     script = """mkdir evil; cd evil; echo x >file; ln -s .. up; ln -s /tmp absolute; ln -s file fine
 echo x >../escaped; /bin/tar -czPf - up absolute fine ../escaped"""
-    files.fetch(host, script, Path("out/a"), "fetch")
+    fetch.fetch(host, script, Path("out/a"), "fetch")
     assert sorted(path.name for path in Path("out").rglob("*")) == ["a", "fine"]
     assert capsys.readouterr().err.count("left out") == 3
 
 
+@pytest.mark.parametrize("packer", ["gzip", "zstd"])
+def test_a_transfer_that_breaks_off_leaves_the_earlier_copy_whole(host, packer):
+    Path("log").write_bytes(earlier := os.urandom(1 << 20))
+    os.link("log", "twin")
+    fetch.fetch(host, f"/bin/tar -cf - log twin | {packer}", Path("out"), "fetch")
+    Path("log").write_bytes(os.urandom(1 << 20))
+    with pytest.raises(HostError, match="could not fetch"):
+        fetch.fetch(host, f"/bin/tar -cf - log | {packer} | head -c 700000", Path("out"), "fetch")
+    assert {path.name: path.read_bytes() for path in Path("out").iterdir()} == {"log": earlier, "twin": earlier}
+
+
+def test_a_host_without_zstd_sends_gzip(host, tmp_path):
+    for program in ("tar", "gzip"):
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    Path("log").write_text("kept")
+    fetch.fetch(host, f"PATH={tmp_path}/bin\n{fetch.pack_script('log')}", Path("out"), "fetch")
+    assert Path("out/log").read_text() == "kept"
+
+
 def test_a_missing_file_is_an_error(host):
     with pytest.raises(HostError, match="could not read nothing"):
-        files.get(host, "nothing", Path("out"))
+        fetch.get(host, "nothing", Path("out"))

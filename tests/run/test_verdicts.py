@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from clusterkit.lab.nodes import LabState
 from tests.results.samples import FOOTER, header, healthy, row
 from tests.support.cli import TOOLS, require, sh, with_standins, write_plan
 
@@ -186,6 +187,32 @@ def test_every_rank_gets_its_environment_and_arguments_byte_for_byte(ckit, chain
     seen = [path.read_text() for path in Path("out/logs/001-env").glob("*/seen.*")]
     assert seen == ["|".join([*list(env.values())[:4], "unset", ":", "--mca", "a b", ""])] * 8
     assert "node0" not in Path("out/logs/001-env/output.log").read_text()
+
+
+def test_a_second_address_on_the_interface_is_worked_around_or_named(lab, ckit, chain):
+    without_ucx = {"OMPI_MCA_mca_base_component_path": "/tmp/components"}
+    cases = perf("ours"), perf("tcp", mpi_args="--mca pml ob1 --mca btl self,tcp", timeout=3), perf("no ucx", env=without_ucx)  # fmt: skip
+    for node in lab.addresses:
+        lab.on(node, "mkdir -p /tmp/components; cd /tmp/components; ln -sf /usr/lib/*/openmpi/lib/openmpi3/* .; rm *_ucx.so")  # fmt: skip
+    alias = f"{lab.addresses['node02'].rpartition('.')[0]}.200/32 dev {LabState.of(lab.layout).nic}"
+    lab.on("node02", f"ip address add {alias}")
+    try:
+        done = ckit(*chain(*cases, nodes=4, container=None, build={"cpu-tests": {}}), status=2)
+    finally:
+        lab.on("node02", f"ip address delete {alias}")
+    assert (done.cases["ours"]["status"], done.cases["tcp"]["status"]) == ("pass", "timeout")
+    assert "several addresses on node02" in " ".join([done.cases["tcp"]["summary"], *done.cases["tcp"]["evidence"]])
+    assert verdicts(done)["no ucx"] == ("fail", "mpi-several-addresses", "node02")
+
+
+def test_a_high_exit_status_is_no_signal(ckit):
+    done = ckit("run", "--plan", write_plan(sh("c", "exit 255")), "--hosts", "localhost", "--json", status=2)
+    assert done.cases["c"]["summary"] == "rank 0 on localhost exited 255"
+
+
+def test_ranks_inherit_none_of_the_launchers_shortcuts(lab, ckit, chain):
+    ckit(*chain(sh("c", 'echo "$(ulimit -Sn) $(env | grep -c ^HWLOC)"')))
+    assert Path("out/logs/001-c/output.log").read_text() == f"{lab.on('node01', 'ulimit -Hn')} 0\n" * 2
 
 
 def test_all_nine_collectives_are_correct_on_an_odd_number_of_ranks(ckit, chain):

@@ -186,8 +186,9 @@ int main(int argc, char **argv) {
   /* All-reduce by a ring, as NCCL's usual one is, so that its bus bandwidth is that of the slowest link. */
   setenv("OMPI_MCA_coll_tuned_use_dynamic_rules", "1", 0);
   setenv("OMPI_MCA_coll_tuned_allreduce_algorithm", "4", 0);
-  /* Reading the PCI bus is most of MPI's start-up time, and TCP has no use for it. */
+  /* Looking for devices is most of MPI's start-up time, and TCP has no use for them. */
   setenv("HWLOC_COMPONENTS", "-linux:pci,-pci", 0);
+  setenv("HWLOC_PLUGINS_PATH", "/dev/null", 0);
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(WORLD, &rank);
   MPI_Comm_size(WORLD, &ranks);
