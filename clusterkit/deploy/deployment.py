@@ -1,7 +1,6 @@
 """One plan on one cluster: make its containers, enter them, and remove them."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
 from clusterkit import console
@@ -71,9 +70,9 @@ def deployment_name(plan: Plan, image: str | None) -> str:
     return slug(plan.name) + (f"--{digest(image, length=6)}" if several else "")
 
 
-def start_script(plan: Plan, engine: Engine, image: str, made: str = "") -> str:
+def start_script(plan: Plan, engine: Engine, image: str) -> str:
     name, guard = deployment_name(plan, image), unless_running(slug(plan.name))
-    return engine.start_script(name, image, plan.container or Container(), _stamp(plan, image), guard, made)
+    return engine.start_script(name, image, plan.container or Container(), _stamp(plan, image), guard)
 
 
 def _stamp(plan: Plan, image: str | None) -> str:
@@ -186,10 +185,8 @@ class Deployment:
         inner, _, work = self.place(host, image)
         outcome = "ready"
         if image and inner is not host:
-            engine, made = self.engine(host), ""
-            with suppress(ShellEnded):  # none is running
-                made = inner.run(engines.HOW_MADE).stdout
-            result = host.run(start_script(self.plan, engine, image, made), timeout=TRANSFER_TIMEOUT)
+            engine = self.engine(host)
+            result = host.run(start_script(self.plan, engine, image), timeout=TRANSFER_TIMEOUT)
             outcome = result.checked(f"start a container from {image}").split()[-1]
             if outcome != "unchanged":
                 inner.close_shells()

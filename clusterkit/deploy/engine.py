@@ -10,17 +10,17 @@ from clusterkit.plans.model import HOST_IMAGE, Container
 from clusterkit.remote.quoting import join, quote
 
 INSIDE = "/var/lib/clusterkit"
-HOW_MADE = 'printf %s "$CLUSTERKIT_MADE"'
 _HOST_IMAGE_TAG = "localhost/clusterkit-host:1"
 _HOST_MOUNTS = ["/usr:/usr:ro", "/opt:/opt:ro"]
+# Prints a tar of the little that the image `host` needs beside its mounts.
 _SKELETON = """[ -L /bin ] || { echo "the image 'host' needs a host whose /bin is a link into /usr" >&2; exit 1; }
+empty=$(mktemp -d); trap 'rm -rf "$empty"' EXIT; cd "$empty"
 # /sbin is no link: Docker mounts its init there, and /usr is read-only.
-for folder in usr opt etc sbin root home var/tmp tmp; do mkdir -p "$root/$folder"; done
-chmod 755 "$root"; chmod 1777 "$root/tmp" "$root/var/tmp"
-for path in /bin /lib /lib64; do [ ! -L $path ] || cp -P $path "$root"; done
+mkdir -p usr opt etc/ssl sbin root home var/tmp tmp; chmod -R 755 .; chmod 1777 tmp var/tmp
+set --; for name in bin lib lib64; do [ ! -L /$name ] || set -- "$@" $name; done
 for name in passwd group nsswitch.conf os-release alternatives ld.so.cache ld.so.conf ld.so.conf.d openmpi pmix \\
-  libibverbs.d ssl/certs; do [ ! -e /etc/$name ] || (cd / && cp -RP --parents etc/$name "$root"); done
-"""
+  libibverbs.d ssl/certs; do [ ! -e /etc/$name ] || set -- "$@" etc/$name; done
+tar -cf - . -C / "$@" """
 
 PROBES = {
     # Whether Docker has a daemon shows in its socket; asking the client costs far more.
@@ -92,37 +92,34 @@ class Engine:
             return ["sh", self._launcher(deployment)]
         return [*self.command, "exec", "-i", self.container(deployment)]
 
-    def start_script(self, deployment: str, image: str, settings: Container, stamp: str, guard: str, made: str) -> str:
-        """Prints created, replaced or unchanged. `guard` runs before a container is replaced.
-        `made` is what a running one answered to HOW_MADE, which can spare us the engine's slow calls."""
+    def start_script(self, deployment: str, image: str, settings: Container, stamp: str, guard: str) -> str:
+        """Prints created, replaced or unchanged. `guard` runs before a container is replaced."""
         if self.name == "apptainer":
             return self._apptainer_script(deployment, image, settings, stamp)
         engine, name = join(self.command), self.container(deployment)
         reference = quote(_HOST_IMAGE_TAG if image == HOST_IMAGE else image)
         options = self._options(image, settings, stamp)
         spec = digest(options)
-        obtain = f"{engine} pull -q {reference}"
-        if image == HOST_IMAGE:
-            obtain = f"""root=$(mktemp -d); trap 'rm -rf "$root"' EXIT
-{_SKELETON}tar -C "$root" -cf - . | {engine} import - {reference}"""
-        return f"""set -e
-identify() {{ {engine} image inspect -f '{{{{.Id}}}}' {reference}; }}
-[ {quote(made)} != "{spec} {"" if image == HOST_IMAGE else "$(identify 2>/dev/null)"}" ] || {{ echo unchanged; exit; }}
-image=$(identify 2>/dev/null) || {{
-said=$( ( {obtain} ) 2>&1 ) || {{ echo "$said" >&2; exit 1; }}
-image=$(identify)
-}}
-state='{{{{.State.Running}}}} {{{{.Image}}}} {{{{index .Config.Labels "clusterkit.spec"}}}}'
-outcome=created
-if found=$({engine} container inspect -f "$state" {name} 2>/dev/null); then
-  [ "$found" != "true $image {spec}" ] || {{ echo unchanged; exit; }}
+        is_host = image == HOST_IMAGE
+        identify = f"{engine} image inspect -f '{{{{.Id}}}}' {reference}"
+        fetch = f"{_SKELETON}| {engine} import - {reference}" if is_host else f"{engine} pull -q {reference}"
+        obtain = f"""image=$({identify} 2>/dev/null) || {{
+said=$( ( {fetch} ) 2>&1 ) || {{ echo "$said" >&2; exit 1; }}
+{"" if is_host else f"image=$({identify})"}
+}}"""
+        state = '{{.State.Running}} {{index .Config.Labels "clusterkit.spec"}} ' + "{{.Image}}" * (not is_host)
+        clear = f"""if found=$({engine} container inspect -f {quote(state)} {name} 2>/dev/null); then
+  [ "$found" != "true {spec} $image" ] || {{ echo unchanged; exit; }}
   {guard}
   {self._remove} {name} >/dev/null; outcome=replaced
-fi
+fi"""
+        # Each call of an engine is slow, and the image `host` never changes.
+        steps = f"{clear}\n{obtain}" if is_host else f"{obtain}\n{clear}"
+        return f"""set -e; image= outcome=created
+{steps}
 start() {{
   {engine} run -d --name {name} --label clusterkit.spec={spec} --ulimit "memlock=$1:$1" \\
-    -e CLUSTERKIT_MADE="{spec} {"" if image == HOST_IMAGE else "$image"}" \\
-    -e CLUSTERKIT_IMAGE={HOST_IMAGE if image == HOST_IMAGE else '"${image#sha256:}"'} \\
+    -e CLUSTERKIT_IMAGE={HOST_IMAGE if is_host else '"${image#sha256:}"'} \\
     {join(options)} --entrypoint sleep {reference} 2147483647 >/dev/null
 }}
 {self._start_with_most_memlock(name)}
@@ -180,6 +177,8 @@ echo $outcome"""
         obtain = f'apptainer pull "$root" {quote(image if "://" in image else f"docker://{image}")} >&2'
         if image.startswith("/"):
             obtain = f"echo there is no image at {quote(image)} >&2; exit 1"
+        elif image == HOST_IMAGE:
+            obtain = f'mkdir "$root"; ({_SKELETON}| tar -xpf - --no-same-owner -C "$root")'
         words = ["apptainer", "--silent", "exec", f"--bind={store}:{INSIDE}/store"]
         words += ["--no-privs"] * self._root + ["--nv"] * self._has("/dev/nvidiactl")
         words += [f"--bind={mount}" for mount in self._mounts(image, settings)]
@@ -189,7 +188,7 @@ echo $outcome"""
 mkdir -p {quote(store)}/images "$(dirname {launcher})"
 if [ ! -e {quote(path)} ]; then
   root={quote(path)}.$(hostname).$$; trap 'rm -rf "$root"' EXIT
-  {_SKELETON if image == HOST_IMAGE else obtain}
+  {obtain}
   mv -T "$root" {quote(path)} || [ -e {quote(path)} ]
 fi
 outcome=created

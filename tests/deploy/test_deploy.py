@@ -77,7 +77,7 @@ def test_what_cannot_be_deployed_is_named(lab, ckit, settings, status, message):
 def test_a_container_gets_the_devices_that_its_host_has():
     def script(engine, devices):
         facts = Facts(system=Reading(0, "user=ann"), devices=Reading(0, devices))
-        return Engine((engine,), facts).start_script("p", "image", Container(), "", "", "")
+        return Engine((engine,), facts).start_script("p", "image", Container(), "", "")
 
     assert "--gpus=all" in script("docker", "/dev/nvidiactl")
     assert "--device=nvidia.com/gpu=all" in script("podman", "/dev/nvidiactl")
