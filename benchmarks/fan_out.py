@@ -19,6 +19,7 @@ from benchmarks.common import (
 )
 
 CURVE = "KexAlgorithms curve25519-sha256"
+END_MASTERS = 'for socket in master.*; do [ ! -S "$socket" ] || ssh -S "$socket" -O exit unused; done; sleep 1.5'
 FABRIC = """
 import sys, fabric
 group = fabric.ThreadingGroup(*open(sys.argv[1]).read().split(), config=fabric.Config(runtime_ssh_path=sys.argv[2]))
@@ -86,7 +87,7 @@ def one_command():
 def ten_steps():
     """ten commands, one after another, on 128 hosts"""
     lab_up(128)
-    master = f"ControlMaster auto\nControlPath {Path.cwd()}/%C\nControlPersist 3"
+    master = f"ControlMaster auto\nControlPath {Path.cwd()}/master.%C\nControlPersist 60"
     plain = tools(ssh_config("shared", master))["pdsh"]
     pdsh = tools(ssh_config("tuned", f"{CURVE}\n{master}"), fan=128)["pdsh"]
     peers = {
@@ -94,7 +95,7 @@ def ten_steps():
         "pdsh with ControlMaster, curve25519 and 128 at once": (f"{pdsh}\n" * 10, 4),
         "Fabric's ThreadingGroup": (fabric(10), 2),
     }
-    race(f"{CKIT} {'exec hostname ' * 10}", peers, 5, before="sleep 4")  # by then the masters have gone
+    race(f"{CKIT} {'exec hostname ' * 10}", peers, 5, before=END_MASTERS)
     one, many = by_turns([f"yes hostname | head -n {count} | {CKIT} shell" for count in (1, 41)], 3)
     shell(pdsh)
     versus("a command in `shell`, and pdsh on warm sockets", (many - one) / 40, seconds(pdsh, 5), 4)

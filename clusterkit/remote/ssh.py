@@ -47,7 +47,7 @@ class SshRoutes:
     def __init__(self, config: Path | None, accept_new: bool) -> None:
         self.config, self.accept_new = SshConfig(config), accept_new
         self.known_hosts = KnownHosts()
-        self.handshakes = Turnstile(64, patience=1)  # wide, since a distant handshake is mostly waiting
+        self.handshakes = Turnstile(128, patience=1)  # wide, since a distant handshake is mostly waiting
         self._lock = threading.Lock()
         self._servers: defaultdict[object, Turnstile] = defaultdict(lambda: Turnstile(8, patience=2))
         self._bastions: dict[tuple[str, ...], SshLink] = {}
