@@ -1,5 +1,6 @@
 """Messages and progress, all on stderr: stdout belongs to results."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -19,6 +20,11 @@ def say(message: str) -> None:
 
 def warn(message: str) -> None:
     say(f"warning: {message}")
+
+
+def drop_output() -> None:
+    """For when stdout's reader has gone, as under `| head`: Python would complain of it at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def confirm(question: str) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from clusterkit import console
 from clusterkit.errors import InputError
 from clusterkit.facts.probe import Facts
+from clusterkit.hosts.names import folded_lines
 from clusterkit.remote import fetch, files
 from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.fanout import Outcomes
@@ -40,9 +41,12 @@ def put(cluster: Cluster, way_in: WayIn, source: Path, destination: str) -> Outc
         return cluster.each(lambda host: files.put(way_in(host), archive, destination, name, advance))
 
 
-def get(cluster: Cluster, way_in: WayIn, source: str, destination: Path) -> Outcomes[None]:
+def get(cluster: Cluster, way_in: WayIn, source: str, destination: Path) -> Outcomes[list[str]]:
     with _meter("received") as advance:
-        return cluster.each(lambda host: fetch.get(way_in(host), source, destination / host.name, advance))
+        outcomes = cluster.each(lambda host: fetch.get(way_in(host), source, destination / host.name, advance))
+    if notes := {host: fetch.left_out_note(names) for host, names in outcomes.values.items() if names}:
+        console.warn(folded_lines(notes))
+    return outcomes
 
 
 def collect(cluster: Cluster, facts: Mapping[str, Facts], report: str, runs: Sequence[Path], archive: Path) -> None:

@@ -2,13 +2,15 @@
 
 import gzip
 import os
+import re
 import sys
 import threading
 import zlib
+from collections.abc import Iterator, Sequence
+from functools import partial
 from io import BufferedReader
 from pathlib import Path, PurePosixPath
 
-from clusterkit import console
 from clusterkit.errors import HostError
 from clusterkit.remote.fanout import Background
 from clusterkit.remote.files import Progress, remote_path
@@ -24,68 +26,69 @@ else:
     from backports import zstd
     from backports.zstd import tarfile  # Debian 12's own has no filters
 
+_PACK = Path(__file__).with_name("pack.sh").read_text()
 _turns = threading.Semaphore(64)  # each transfer holds a few megabytes
 
 
-def get(host: Host, source: str, destination: Path, progress: Progress | None = None) -> None:
-    """Copy a file or folder into `destination`."""
+def get(host: Host, source: str, destination: Path, progress: Progress | None = None) -> list[str]:
+    """Copy a file or folder into `destination`. Its last part may hold * and ?, and is followed if it is a link."""
     path = PurePosixPath(source)
-    script = f"cd -- {remote_path(str(path.parent))} || exit\n{pack_script(quote(f'./{path.name}'))}"
-    fetch(host, script, destination, f"read {source}", progress)
+    folder, name = (source, ".") if str(path) == "~" or path.name == ".." else (str(path.parent), path.name)
+    pattern = "".join(part if part in ("*", "?") else quote(part) for part in re.split("([*?])", name))
+    items = f'set -- ./{quote(name)}; [ -e "$1" ] || set -- ./{pattern}'
+    script = f"cd -- {remote_path(folder)} || exit\n{items}\n{_PACK}"
+    return fetch(host, script, destination, f"read {source}", progress)
 
 
-def pack_script(words: str) -> str:
-    """Prints a compressed tar, and fails if tar does. For GNU tar, 1 only means that a file was growing."""
-    return f"""command -v zstd >/dev/null && packer=zstd || packer=gzip
-{{ status=$({{ {{ tar -cf - {words}; echo $? >&4; }} | $packer -1 >&5; }} 4>&1); }} 5>&1
-[ "$status" = 0 ] || {{ [ "$status" = 1 ] && tar --version 2>&1 | grep -q GNU; }}"""
+def get_contents(host: Host, folder: str, destination: Path, doing: str) -> list[str]:
+    return fetch(host, f"cd {quote(folder)} || exit\nset -- .\n{_PACK}", destination, doing)
 
 
-def fetch(host: Host, tar_script: str, destination: Path, doing: str, progress: Progress | None = None) -> None:
-    """Unpack what a script prints, writing nothing outside `destination`."""
+def left_out_note(names: Sequence[str]) -> str:
+    listed = ", ".join(map(repr, sorted(names)[:5])) + f" and {len(names) - 5} more" * (len(names) > 5)
+    return f"left out special files, and links that lead outside: {listed}"
+
+
+def fetch(host: Host, tar_script: str, destination: Path, doing: str, progress: Progress | None = None) -> list[str]:
+    """Unpack what a script prints. Returns what was left out: special files, and all that leads outside."""
     host.connect()  # so that a dead host takes nobody's turn
     destination.mkdir(parents=True, exist_ok=True)
     with _turns:
-        result, damage = _transfer(host, tar_script, destination, progress)
-    result.checked(doing)  # the host's own reason is the better one
+        reading, writing = os.pipe()
+        transfer = Background(partial(_receive, host, tar_script, writing, progress))
+        with open(reading, "rb") as packed:
+            try:
+                left_out, damage = list(_unpack(packed, destination)), None
+            except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+                left_out, damage = [], error
+            while packed.read(CHUNK):
+                pass
+    transfer.result().checked(doing)  # the host's own reason is the better one
     if damage:
         raise HostError(f"could not {doing}: {damage}")
+    return left_out
 
 
-def _transfer(host: Host, script: str, destination: Path, progress: Progress | None) -> tuple[Result, Exception | None]:
-    reading, writing = os.pipe()
+def _receive(host: Host, script: str, writing: int, progress: Progress | None) -> Result:
+    def keep(chunk: bytes) -> None:
+        pipe.write(chunk)
+        if progress:
+            progress(len(chunk))
 
-    def receive() -> Result:
-        with open(writing, "wb") as pipe:
-
-            def keep(chunk: bytes) -> None:
-                pipe.write(chunk)
-                if progress:
-                    progress(len(chunk))
-
-            return host.run(script, out=keep, timeout=TRANSFER_TIMEOUT)
-
-    transfer, damage = Background(receive), None
-    with open(reading, "rb") as packed:
-        try:
-            _unpack(host.name, packed, destination)
-        except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
-            damage = error
-        while packed.read(CHUNK):
-            pass
-    return transfer.result(), damage
+    with open(writing, "wb") as pipe:
+        return host.run(script, out=keep, timeout=TRANSFER_TIMEOUT)
 
 
-def _unpack(host: str, packed: BufferedReader, destination: Path) -> None:
+def _unpack(packed: BufferedReader, destination: Path) -> Iterator[str]:
     # tarfile could decompress, but with no bound on memory.
     stream = gzip.GzipFile(fileobj=packed) if packed.peek(1).startswith(b"\x1f") else zstd.ZstdFile(packed)
-    with stream, tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK) as tar:
+    with stream, tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK, ignore_zeros=True) as tar:
         tar.copybufsize = CHUNK  # type: ignore[attr-defined]
         for member in tar:
             try:
                 _extract(tar, tarfile.data_filter(member, str(destination)), destination)
             except tarfile.FilterError:
-                console.warn(f"{host}: left out {member.name!r}: a special file, or one that leads outside")
+                yield str(PurePosixPath(member.name))
 
 
 def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, destination: Path) -> None:

@@ -30,8 +30,7 @@ _FATAL = re.compile(
 )
 _FATAL_HINTS = ("failure", "timeout", "exited", "srun:", "Segm", "MPI_ABORT", "Primary job")
 _DIED = re.compile(
-    r"process rank (?P<rank>\d+) with PID \d+ on node (?P<host>\S+) exited on"
-    r"|Process name: +\[(?:\[\d+,\d+\]|\S+@\d+),(?P<first>\d+)\]"
+    r"process rank \d+ with PID \d+ on node (?P<host>\S+) exited on"
     r"|srun: error: (?P<node>[\w.-]+): tasks? [\d,-]+: (?:Killed|Segm|Abort|Bus)"
 )
 _SETTINGS = re.compile(r"nThreads?:? \d+ nGpus:? \d+.*? minBytes:? (\d+) maxBytes:? (\d+) step: (\d+)\((\w+)\)")
@@ -75,7 +74,6 @@ class Output:
     hits: dict[tuple[str, str | None, str | None], Hit] = field(default_factory=dict)
     fatal: list[Hit] = field(default_factory=list)
     killed: Hit | None = None
-    first_failed_rank: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
     networks: dict[str, str] = field(default_factory=dict)
     routes: set[str] = field(default_factory=set)
@@ -135,7 +133,7 @@ class LogReader:
             text = _DECORATION.sub("", text)
         rest = _DECORATION.sub("", _CHATTER.sub("", text))
         present = [sign for sign in signs() if sign.text in rest]
-        troubled = any(hint in rest for hint in _FATAL_HINTS) or "Process name" in rest
+        troubled = any(hint in rest for hint in _FATAL_HINTS)
         before = self.output
         for line in rest.split("\n"):
             if line:
@@ -248,11 +246,8 @@ class LogReader:
         output = self.output
         if _FATAL.search(line) and len(output.fatal) < _MOST_HITS:
             output.fatal.append(Hit("unclassified", line.strip()[:500], self._reporter(line)))
-        if died := _DIED.search(line):
-            if died["first"]:
-                output.first_failed_rank = int(died["first"])
-            elif not output.killed:
-                output.killed = Hit("unclassified", line.strip()[:500], died["host"] or died["node"])
+        if not output.killed and (died := _DIED.search(line)):
+            output.killed = Hit("unclassified", line.strip()[:500], died["host"] or died["node"])
 
     def _hit(self, hit: Hit) -> None:
         if len(self.output.hits) < _MOST_HITS:

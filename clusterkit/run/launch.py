@@ -130,8 +130,8 @@ class Launch:
         after = rdma.counter_totals(text)
         self.outcome.counters[node.name] = {name: after[name] - before[name] for name in after.keys() & before}
         if text.endswith("files\n"):
-            pack = f"cd {self._scratch} || exit\n{fetch.pack_script('.')}"
-            fetch.fetch(node.host, pack, self._folder / node.name, "collect the logs")
+            if left_out := fetch.get_contents(node.host, self._scratch, self._folder / node.name, "collect the logs"):
+                console.warn(f"{node.name}: {fetch.left_out_note(left_out)}")
             node.host.run(f"rm -rf {self._scratch}")
 
     def _watch(self, log: BinaryIO) -> None:

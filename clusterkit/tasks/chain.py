@@ -2,7 +2,6 @@
 
 import gc
 import io
-import os
 import signal
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -106,8 +105,8 @@ class Chain:
             interrupted.clear()
             console.say("interrupted")
             self.status = INTERRUPTED
-        except BrokenPipeError:  # as under `| head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:
+            console.drop_output()
             self.status = self.status or InputError.exit_status
         except (ClusterkitError, OSError, UnicodeError) as error:
             self._report(error)

@@ -3,7 +3,7 @@
 import shlex
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from clusterkit import console
 from clusterkit.errors import InputError
@@ -117,7 +117,7 @@ def put(chain: Chain, source: str | None = None, destination: str | None = None)
 @task(
     AD_HOC,
     positional=["source", "destination"],
-    source="A file or folder on the hosts.",
+    source="A file or folder on the hosts. Its last part may hold * and ?.",
     destination="A local folder, which gets a folder a host.",
 )
 def get(chain: Chain, source: str | None = None, destination: str | None = None) -> None:
@@ -133,7 +133,7 @@ def get(chain: Chain, source: str | None = None, destination: str | None = None)
     _show_outcomes(chain, outcomes, f"copied to {destination}/HOST")
 
 
-def _show_outcomes(chain: Chain, outcomes: "Outcomes[None]", done: str) -> None:
+def _show_outcomes(chain: Chain, outcomes: "Outcomes[Any]", done: str) -> None:
     from clusterkit.hosts.names import folded_lines
 
     hosts = {name: {"error": None} for name in outcomes.values}

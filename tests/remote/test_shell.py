@@ -73,12 +73,11 @@ def test_a_swept_job_leaves_nothing_when_it_ends(host):
     assert time.monotonic() - started < 30
 
 
-def test_nothing_is_written_outside_the_destination(host, capsys):
+def test_nothing_is_written_outside_the_destination(host):
     script = """mkdir evil; cd evil; echo x >file; ln -s .. up; ln -s /tmp absolute; ln -s file fine
 echo x >../escaped; /bin/tar -czPf - up absolute fine ../escaped"""
-    fetch.fetch(host, script, Path("out/a"), "fetch")
+    assert fetch.fetch(host, script, Path("out/a"), "fetch") == ["up", "absolute", "../escaped"]
     assert sorted(path.name for path in Path("out").rglob("*")) == ["a", "fine"]
-    assert capsys.readouterr().err.count("left out") == 3
 
 
 @pytest.mark.parametrize("packer", ["gzip", "zstd"])
@@ -93,11 +92,33 @@ def test_a_transfer_that_breaks_off_leaves_the_earlier_copy_whole(host, packer):
 
 
 def test_a_host_without_zstd_sends_gzip(host, tmp_path):
-    for program in ("tar", "gzip"):
+    for program in ("tar", "gzip", "stat", "sleep", "setsid"):
         (tmp_path / "bin" / program).symlink_to(shutil.which(program))
     Path("log").write_text("kept")
-    fetch.fetch(host, f"PATH={tmp_path}/bin\n{fetch.pack_script('log')}", Path("out"), "fetch")
+    fetch.get(host.inside(["env", f"PATH={tmp_path}/bin"]), "log", Path("out"))
     assert Path("out/log").read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("logs/*.l?g", {"a b.log": "a", "[c].log": "c", "link.log": "a"}),
+        ("logs/[c].log", {"[c].log": "c"}),
+        ("logs/link.log", {"link.log": "a"}),
+        ("linked", {"linked/d": "d"}),
+        ("/proc/sys/kernel/ostype", {"ostype": "Linux\n"}),
+        ("/sys/class/net/lo/type", {"type": "772\n"}),
+    ],
+)
+def test_get_follows_what_is_named_and_reads_the_kernels_files_whole(host, source, expected):
+    Path("logs/sub").mkdir(parents=True)
+    for name, text in {"a b.log": "a", "[c].log": "c", "sub/d": "d"}.items():
+        Path("logs", name).write_text(text)
+    Path("logs/link.log").symlink_to(Path("logs/a b.log").absolute())
+    Path("linked").symlink_to(Path("logs/sub").absolute())
+    assert fetch.get(host, source, Path("out")) == []
+    found = {str(path.relative_to("out")): path.read_text() for path in Path("out").rglob("*") if path.is_file()}
+    assert found == expected
 
 
 def test_a_missing_file_is_an_error(host):

@@ -142,3 +142,13 @@ def test_the_installed_command_runs_the_main_job_from_an_empty_folder(lab, ckit,
     env = {"PYTHONPATH": str(tmp_path / "site")}
     done = ckit("deploy", "build", "run", "teardown", "--plan", "smoke", "--json", program=["site/bin/ckit"], env=env)
     assert done.json["builds"][0]["source"].startswith(str(tmp_path / "site"))
+
+
+@pytest.mark.parametrize("words", ["--help", "--list", "run --help", "plan --plan ainic"])
+def test_a_reader_that_goes_away_causes_no_traceback(words):
+    reading, writing = os.pipe()
+    os.close(reading)
+    env = os.environ | {"PYTHONUNBUFFERED": ""}
+    done = subprocess.run([BIN / "ckit", *words.split()], stdout=writing, stderr=subprocess.PIPE, text=True, env=env)
+    os.close(writing)
+    assert (done.returncode, "BrokenPipe" in done.stderr) == (1, False)
