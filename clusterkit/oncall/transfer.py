@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from clusterkit import console
-from clusterkit.errors import InputError
 from clusterkit.facts.probe import Facts
 from clusterkit.hosts.names import folded_lines
 from clusterkit.remote import fetch, files
@@ -34,8 +33,6 @@ def _meter(verb: str, total: int | None = None) -> Iterator[files.Progress]:
 
 
 def put(cluster: Cluster, way_in: WayIn, source: Path, destination: str) -> Outcomes[None]:
-    if not source.exists():
-        raise InputError(f"{source}: no such file or folder")
     name = source.absolute().name
     with files.packed_path(source) as archive, _meter("sent", archive.size * len(cluster.live)) as advance:
         return cluster.each(lambda host: files.put(way_in(host), archive, destination, name, advance))

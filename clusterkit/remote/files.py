@@ -54,21 +54,33 @@ def packed(fill: Callable[[tarfile.TarFile], object]) -> Iterator[Archive]:
 
 def packed_path(source: Path) -> AbstractContextManager[Archive]:
     """A file or folder, ready for `put`."""
+    if not (source.is_file() or source.is_dir()):
+        raise InputError(f"{source}: {'not a file or folder' if source.exists() else 'no such file or folder'}")
     return packed(lambda tar: tar.add(source.resolve(), "item"))
 
 
 def put(host: Host, archive: Archive, destination: str, name: str = "", progress: Progress | None = None) -> None:
     """Make `destination` the packed file, or merge the packed folder into it. A file appears whole or not at all.
-    With a `name`, a destination that is a folder gets it inside, as with cp."""
+    With a `name`, act as cp does: a folder gets it inside, and a file keeps its mode."""
     inside = f'[ ! -d "$target" ] && [ "${{target%/}}" = "$target" ] || target=$target/{quote(name)}' if name else ""
     script = f"""set -e
 target={remote_path(destination)}
 {inside}
+refuse() {{ echo "$target is $1" >&2; exit 1; }}
+[ ! -L "$target" ] || {{ real=$(readlink -f -- "$target") || refuse "a broken link"; target=$real; }}
+[ ! -e "$target" ] || [ -f "$target" ] || [ -d "$target" ] || refuse "a special file"
 folder=$(dirname -- "$target")
 mkdir -p -- "$folder"
 staging=$(mktemp -d "$folder/.clusterkit.XXXXXX")
 trap 'rm -rf "$staging"' EXIT
 {UNPACK} -C "$staging"
-if [ -d "$staging/item" ] && [ -d "$target" ]; then cp -RPf "$staging/item/." "$target"
-else mv -fT "$staging/item" "$target"; fi"""
+if [ -d "$target" ]; then
+  [ -d "$staging/item" ] || refuse "a folder"
+  cp -RPf "$staging/item/." "$target"; exit
+elif [ -f "$target" ]; then
+  [ -f "$staging/item" ] || refuse "a file"
+  {'chmod "$(stat -c %a -- "$target")" "$staging/item"' * bool(name)}
+fi
+mv -fT "$staging/item" "$target"
+"""
     host.feed(script, archive.chunks(progress)).checked(f"write {destination}")

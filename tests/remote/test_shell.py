@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from clusterkit.errors import HostError
-from clusterkit.remote import fetch
+from clusterkit.errors import HostError, InputError
+from clusterkit.remote import fetch, files
 from clusterkit.remote.host import Host
 from clusterkit.remote.link import CommandLink
 from clusterkit.remote.quoting import exports, quote
@@ -119,6 +119,23 @@ def test_get_follows_what_is_named_and_reads_the_kernels_files_whole(host, sourc
     assert fetch.get(host, source, Path("out")) == []
     found = {str(path.relative_to("out")): path.read_text() for path in Path("out").rglob("*") if path.is_file()}
     assert found == expected
+
+
+def test_put_writes_through_a_link_keeps_the_mode_and_spares_special_files(host):
+    Path("new").write_text("new")
+    Path("secret").touch(0o600)
+    Path("link").symlink_to("secret")
+    os.mkfifo("fifo")
+    with files.packed_path(Path("new")) as archive:
+        files.put(host, archive, "link", "new")
+        with pytest.raises(HostError, match="fifo is a special file"):
+            files.put(host, archive, "fifo", "new")
+    with files.packed_path(Path("bin")) as archive, pytest.raises(HostError, match="secret is a file"):
+        files.put(host, archive, "secret", "bin")
+    assert (Path("link").is_symlink(), Path("fifo").is_fifo()) == (True, True)
+    assert (Path("secret").read_text(), Path("secret").stat().st_mode & 0o777) == ("new", 0o600)
+    with pytest.raises(InputError, match="fifo: not a file or folder"):
+        files.packed_path(Path("fifo"))
 
 
 def test_a_missing_file_is_an_error(host):
