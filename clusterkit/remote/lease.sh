@@ -1,25 +1,28 @@
 # Keeps a worker shell alive while the controller is heard from, and then ends all that the worker started.
 # The controller sets $mark and $ttl. Our own processes are found by session and by label, never by name.
 
-helpers='mark='$mark'
-finish() { printf "\036%s %s\n" "$mark" "$1"; printf "\036%s end\n" "$mark" >&2; }
-labelled() { for file in $(grep -ls "CLUSTERKIT_LEASE=$mark" /proc/[0-9]*/environ); do
-  file=${file%/*}; echo "${file##*/}"; done; }
-sweep() { kill -KILL $(labelled) 2>/dev/null; }'
-eval "$helpers"
+# Jobs see these names too, hence the prefix. The trap lets the worker outlive a job's `kill 0`.
+helpers='ck_mark='$mark'
+trap : TERM
+ck_finish() { printf "\036%s %s\n" "$ck_mark" "$1"; printf "\036%s end\n" "$ck_mark" >&2; }
+ck_sweep() { kill -KILL $(for file in $(grep -ls "CLUSTERKIT_LEASE=$ck_mark" /proc/[0-9]*/environ); do
+  file=${file%/*}; echo "${file##*/}"; done) 2>/dev/null; }'
 
-session() {
+started() {
   for file in $(grep -lsE "\) [^Z] [0-9]+ [0-9]+ $worker " /proc/[0-9]*/stat); do
-    file=${file%/*}; echo "${file##*/}"
+    file=${file%/*}; [ "$file" = "/proc/$worker" ] || echo "${file##*/}"
   done
 }
+
+# Fails once the lease has ended, as it does when the worker dies. A zombie still takes signals.
+renew() { state=; read -r _ _ state _ </proc/$$/stat; [ "$state" != Z ] && kill -USR1 $$; } 2>/dev/null
 
 # Passes jobs on to the worker, and turns the controller's other words into signals.
 listen() {
   printf '%s\n' "$helpers"
   while IFS= read -r line; do
     case $line in
-      "$mark beat") kill -USR1 $$; printf '\036%s beat\n' "$mark" >&2 ;;
+      "$mark beat") renew || exit; printf '\036%s beat\n' "$mark" >&2 ;;
       "$mark idle") kill -USR1 $$ ;;
       *) printf '%s\n' "$line" ;;
     esac
@@ -42,6 +45,7 @@ while [ -z "$ended" ]; do
   timer=$!
   [ -z "$ended" ] && wait "$timer" && ended=yes
   kill -KILL "$timer"
+  kill -0 "$worker" || ended=yes
 done
 trap '' TERM HUP INT USR1
 
@@ -52,13 +56,13 @@ if [ -z "$job" ]; then
   kill -KILL "-$worker"
   exit 0
 fi
-left=$(session)
+left=$(started)
 kill -TERM $left
 kill -CONT $left
 for _ in 1 2 3 4 5 6 7 8 9 10; do
-  [ -n "$(session)" ] || break
+  [ -n "$(started)" ] || break
   sleep 0.2
 done
-kill -KILL "-$worker" $(session)
-sweep
+kill -KILL "-$worker" $(started)
+eval "$helpers"; ck_sweep
 exit 0

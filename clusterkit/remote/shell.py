@@ -66,7 +66,7 @@ class Shell:
         self._busy = False
         self.closed = False
         # Whatever the login prints comes before the first mark.
-        greeting = first_line(f"mark={self._mark} ttl={SILENCE_LIMIT}\n{_LEASE}") + b"finish 0\n"
+        greeting = first_line(f"mark={self._mark} ttl={SILENCE_LIMIT}\n{_LEASE}") + b"ck_finish 0\n"
         complaints = bytearray()
         try:
             self._exchange(greeting, lambda _: None, complaints.extend, timeout, None)
@@ -83,10 +83,10 @@ class Shell:
     def run(self, script: str, out: Sink, err: Sink, timeout: float, stop: threading.Event | None, sweep: bool) -> int:
         """With `sweep`, nothing that the script started outlives it, not even in a session of its own."""
         if sweep:
-            job = f"(export CLUSTERKIT_LEASE=$mark; eval {quote(script)}) </dev/null; set -- $?; sweep; finish $1\n"
+            job = f"(export CLUSTERKIT_LEASE=$ck_mark; eval {quote(script)}) </dev/null; ck_status=$?; ck_sweep"
         else:
-            job = f"(eval {quote(script)}) </dev/null; finish $?\n"
-        return self._exchange(encode(job), out, err, timeout, stop)
+            job = f"(eval {quote(script)}) </dev/null; ck_status=$?"
+        return self._exchange(encode(f"{job}; ck_finish $ck_status\n"), out, err, timeout, stop)
 
     def usable(self) -> bool:
         """Whether an idle shell is still there. Late output of an earlier job is dropped."""

@@ -95,7 +95,8 @@ for file in .run/pid.*; do
 done
 {counters}
 {own_files}
-set -- *; if [ -e "$1" ]; then echo files; rm -rf .run; else cd /; rm -rf {scratch}; fi"""
+for file in * .[!.]*; do [ "$file" != .run ] && [ -e "$file" ] && {{ rm -rf .run; echo files; exit; }}; done
+cd /; rm -rf {scratch}"""
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,11 @@ class Verdict:
         finding = judge.explain_failure(self._output, hung=True)
         if finding.cause != "hang":
             return finding
-        finding.summary = f"no end within {self._case.timeout or DEFAULT_TIMEOUT} s: it stopped {outcome.phase}"
+        finding.summary = f"no end within {self._case.timeout or DEFAULT_TIMEOUT} s: "
+        if sum(rank.status == 0 for rank in outcome.ranks) == self._case.ranks:
+            finding.summary += "every rank exited 0, but the launcher went on; one may have left a process behind"
+            return finding
+        finding.summary += f"it stopped {outcome.phase}"
         odd, how = outcome.snapshot.odd_ones() if outcome.snapshot else ([], "")
         finding.evidence = [f"rank {rank.rank} (pid {rank.pid}) on {rank.host} {how}" for rank in odd[:3]]
         finding.evidence.append(f"each rank's state is in {self._folder / HANG_REPORT}")

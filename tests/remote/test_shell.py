@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from clusterkit.errors import HostError, InputError
+from clusterkit.errors import HostError, HostLost, InputError
 from clusterkit.remote import fetch, files
 from clusterkit.remote.host import Host
 from clusterkit.remote.link import CommandLink
@@ -71,6 +71,21 @@ def test_a_swept_job_leaves_nothing_when_it_ends(host):
     assert host.run(STUBBORN, sweep=True).status == 0
     wait_for(lambda: not any(map(alive, Path("pids").read_text().split()[1:])), 2)
     assert time.monotonic() - started < 30
+
+
+def test_a_job_that_signals_its_whole_group_ends_with_that_status(host):
+    assert host.run("sleep 600 & kill 0; sleep 600", timeout=20).status == 143
+    assert host.run("echo next").stdout == "next\n"
+
+
+def test_a_shell_that_is_killed_is_noticed_before_the_deadline(host):
+    with pytest.raises(HostLost):
+        host.run("kill -KILL 0", timeout=20)
+
+
+def test_a_job_sees_none_of_the_leases_words(host):
+    host.run(":", sweep=True)
+    assert host.run('echo "$# $mark"; command -v finish || command -v sweep').stdout == "0 \n"
 
 
 def test_nothing_is_written_outside_the_destination(host):

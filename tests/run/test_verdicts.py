@@ -205,6 +205,12 @@ def test_a_second_address_on_the_interface_is_worked_around_or_named(lab, ckit, 
     assert verdicts(done)["no ucx"] == ("fail", "mpi-several-addresses", "node02")
 
 
+def test_what_ranks_leave_behind_is_collected_or_named(ckit, chain):
+    done = ckit(*chain(sh("hidden", "echo x >${dir.logs}/.note"), sh("stray", "sleep 600 &", timeout=2)), status=2)
+    assert Path("out/logs/001-hidden/node02/.note").read_text() == "x\n"
+    assert "every rank exited 0" in done.cases["stray"]["summary"]
+
+
 def test_a_high_exit_status_is_no_signal(ckit):
     done = ckit("run", "--plan", write_plan(sh("c", "exit 255")), "--hosts", "localhost", "--json", status=2)
     assert done.cases["c"]["summary"] == "rank 0 on localhost exited 255"
