@@ -1,9 +1,9 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -49,6 +49,20 @@ def by_turns(scripts, runs, before="sleep 1.5"):
 
     rounds = [list(map(timed, scripts)) for _ in range(runs)]
     return [median(times) for times in zip(*rounds, strict=True)]
+
+
+def nodes_alone(script):
+    """How long it would take if the controller cost nothing: the CPU time of all else, spread over every core."""
+
+    def others():
+        user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
+        times = os.times()
+        return (user + nice + system + irq + softirq) / 100 - times.children_user - times.children_system
+
+    time.sleep(1.5)
+    before = others()
+    shell(script)
+    figure("the nodes' CPU alone", (others() - before) / os.cpu_count(), "s")
 
 
 def seconds_and_megabytes(script, status=0):
@@ -98,12 +112,13 @@ def through_bastion(addresses):
     return ssh_config("bastion", f"Host node* !{bastion}\n ProxyJump {bastion}")
 
 
-@contextmanager
-def delayed(milliseconds):
+def through_delay(_, milliseconds=50):
     """Put this round-trip time on the controller's link. Not every kernel has netem, so a VDE wire does it."""
+    shutil.rmtree("wire", ignore_errors=True)
     switch = f"ip netns exec {LAB.namespace('switch')}"
     shell(f"""{switch} sh -ec 'for tap in near far; do ip tuntap add $tap mode tap; ip link set $tap up; done
 ip link add name bridge1 up type bridge; ip link set controller master bridge1; ip link set near master bridge1; ip link set far master bridge0
 vde_switch --daemon --hub --tap near --sock $PWD/wire </dev/null >vde.log 2>&1
 setsid -f sh -c "sleep infinity | wirefilter -v $PWD/wire:tap://far -d {milliseconds / 2}" </dev/null >wire.log 2>&1; sleep 1'""")
-    yield  # the lab's end takes the wire with it
+    shell(f"{CKIT} exec true")  # fills the neighbour tables
+    return LAB.ssh_config

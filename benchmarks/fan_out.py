@@ -8,13 +8,14 @@ from benchmarks.common import (
     LAB,
     benchmark,
     by_turns,
-    delayed,
     figure,
     lab_up,
+    nodes_alone,
     seconds,
     shell,
     ssh_config,
     through_bastion,
+    through_delay,
     versus,
 )
 
@@ -95,7 +96,9 @@ def ten_steps():
         "pdsh with ControlMaster, curve25519 and 128 at once": (f"{pdsh}\n" * 10, 4),
         "Fabric's ThreadingGroup": (fabric(10), 2),
     }
-    race(f"{CKIT} {'exec hostname ' * 10}", peers, 5, before=END_MASTERS)
+    ours = f"{CKIT} {'exec hostname ' * 10}"
+    race(ours, peers, 5, before=END_MASTERS)
+    nodes_alone(ours)
     one, many = by_turns([f"yes hostname | head -n {count} | {CKIT} shell" for count in (1, 41)], 3)
     shell(pdsh)
     versus("a command in `shell`, and pdsh on warm sockets", (many - one) / 40, seconds(pdsh, 5), 4)
@@ -111,7 +114,5 @@ def one_command_far():
     addresses = lab_up(128)
     print(" through a bastion")
     race_over(through_bastion(addresses))
-    with delayed(50):
-        print(" 50 ms away")
-        shell(f"{CKIT} exec true")  # fills the neighbour tables
-        race_over(LAB.ssh_config)
+    print(" 50 ms away")
+    race_over(through_delay(addresses))

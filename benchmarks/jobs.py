@@ -9,13 +9,14 @@ from benchmarks.common import (
     LAB,
     benchmark,
     by_turns,
-    delayed,
     figure,
     inside,
     lab_up,
+    nodes_alone,
     seconds,
     shell,
     through_bastion,
+    through_delay,
     versus,
     write_plan,
 )
@@ -66,21 +67,29 @@ for case in $(seq 10); do {ssh} {run} /root/work/all_reduce_perf {ARGS} >case$ca
 parallel-slurp {every} -r -L logs /root/work/logs ."""
 
 
-def whole_job_against_script(names, config):
-    let_nodes_log_in(names[:1])
+def whole_job_against_script(way_in):
+    """Three rounds, each on a new lab. `way_in` prepares the way there, and returns its ssh config."""
     cases = [{"name": f"c{number}", "binary": "all_reduce_perf"} for number in range(10)]
     plan = write_plan(cases, container="host", build={"cpu-tests": {}}, nodes="all", args=ARGS)
-    ours, theirs = f"{INVOKE} deploy build run {plan} --ssh-config {config}", peer_script(names, config)
-    Path("all_reduce_perf").unlink(missing_ok=True)
-    versus("pssh and mpirun script, cold", seconds(ours), seconds(theirs), 3)
-    versus("pssh and mpirun script, warm", seconds(ours), seconds(theirs), 5)
+    rounds = []
+    for _ in range(3):
+        addresses = lab_up(16)
+        config = way_in(addresses)
+        let_nodes_log_in(["node01"])
+        ours, theirs = f"{INVOKE} deploy build run {plan} --ssh-config {config}", peer_script(list(addresses), config)
+        Path("all_reduce_perf").unlink(missing_ok=True)
+        rounds.append([seconds(script, pause=1) for script in (ours, theirs, ours, theirs)])
+    times = [median(each) for each in zip(*rounds, strict=True)]
+    versus("pssh and mpirun script, cold", *times[:2], 3)
+    versus("pssh and mpirun script, warm", *times[2:], 5)
+    nodes_alone(ours)
     return plan
 
 
 @benchmark
 def whole_job():
     """deploy, build, ten cases and collection on 16 nodes, in containers"""
-    plan = whole_job_against_script(list(lab_up(16)), LAB.ssh_config)
+    plan = whole_job_against_script(lambda _: LAB.ssh_config)
     figure("a warm build alone", seconds(f"{INVOKE} build {plan}", 3, pause=1), "s", 2)
 
 
@@ -88,12 +97,9 @@ def whole_job():
 def whole_job_far():
     """the same through a bastion, and with a 50 ms round trip"""
     print(" through a bastion")
-    addresses = lab_up(16)
-    whole_job_against_script(list(addresses), through_bastion(addresses))
+    whole_job_against_script(through_bastion)
     print(" 50 ms away")
-    addresses = lab_up(16)
-    with delayed(50):
-        whole_job_against_script(list(addresses), LAB.ssh_config)
+    whole_job_against_script(through_delay)
 
 
 @benchmark
@@ -125,6 +131,8 @@ def collect():
     slurp = f"parallel-slurp -t 0 -h {LAB.hostfile} -x '-F {LAB.ssh_config}' -L logs /tmp/debug.log debug.log"
     times = by_turns([f"{CKIT} get /tmp/debug.log logs", slurp], 5, before="sleep 1; rm -rf logs")
     versus("parallel-slurp", *times, 4)
+    packed = int(shell("zstd -1 <logs/node01/debug.log | wc -c"))
+    figure("the link alone, for the compressed logs", 32 * packed * 8 / 200e6, "s")
 
 
 @benchmark
