@@ -14,9 +14,9 @@ _HOST_IMAGE_TAG = "localhost/clusterkit-host:1"
 _HOST_MOUNTS = ["/usr:/usr:ro", "/opt:/opt:ro"]
 # Prints a tar of the little that the image `host` needs beside its mounts.
 _SKELETON = """[ -L /bin ] || { echo "the image 'host' needs a host whose /bin is a link into /usr" >&2; exit 1; }
-empty=$(mktemp -d); trap 'rm -rf "$empty"' EXIT; cd "$empty"
+empty=$(mktemp -d) && trap 'rm -rf "$empty"' EXIT && cd "$empty" || exit
 # /sbin is no link: Docker mounts its init there, and /usr is read-only.
-mkdir -p usr opt etc/ssl sbin root home var/tmp tmp; chmod -R 755 .; chmod 1777 tmp var/tmp
+umask 022; mkdir -p usr opt etc/ssl sbin root home var/tmp tmp && chmod 755 . && chmod 1777 tmp var/tmp || exit
 set --; for name in bin lib lib64; do [ ! -L /$name ] || set -- "$@" $name; done
 for name in passwd group nsswitch.conf os-release alternatives ld.so.cache ld.so.conf ld.so.conf.d openmpi pmix \\
   libibverbs.d ssl/certs; do [ ! -e /etc/$name ] || set -- "$@" etc/$name; done

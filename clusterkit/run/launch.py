@@ -1,6 +1,5 @@
 """One start of one case: prepare the hosts, launch, watch, and bring back what the ranks left."""
 
-import re
 import secrets
 import threading
 import time
@@ -8,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 from clusterkit import console
 from clusterkit.deploy.naming import local_user
@@ -28,13 +26,10 @@ from clusterkit.results.judge import phase
 from clusterkit.results.log import LogReader
 from clusterkit.run import command, hang, launcher, scratch
 from clusterkit.run.command import Paths, Site
-from clusterkit.secrets import mask_bytes
+from clusterkit.run.transcript import Transcript
 
 LOG, HANG_REPORT = "output.log", "hang.txt"
-# mpirun's harmless complaint that our agent was quicker than its fork.
-_QUICK_AGENT = re.compile(rb"(?m)^.*plm:\w+: Warning: setpgid\(.*\n")
 _FOREVER = float("inf")
-_LONGEST_LINE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -77,11 +72,7 @@ class Launch:
         self._interrupt = interrupt
         self._scratch = placement.paths[placement.nodes[0].name].places["dir.logs"]
         self._stop = threading.Event()
-        self._writing = threading.Lock()
         self._daemons: dict[str, Background[None]] = {}
-        self._unfinished_line = b""
-        self._heard = self._last_row = time.monotonic()
-        self._longest_gap: float | None = None
         self.outcome = Outcome()
 
     def run(self) -> Outcome:
@@ -91,7 +82,9 @@ class Launch:
             prepared = fan_out(self._placement.nodes, self._prepare)
             self.outcome.errors |= prepared.errors
             if not (prepared.errors or self.outcome.absent):
-                self._watch(log)
+                request = launcher.daemon_request(self._scratch)
+                self._transcript = Transcript(log, self.outcome.reader, request, self._start_daemon)
+                self._watch()
         self.outcome.reader.finish()
         self.outcome.seconds = time.monotonic() - started
         ready = [node for node in self._placement.nodes if node.name in self.outcome.clocks]
@@ -134,12 +127,12 @@ class Launch:
                 console.warn(f"{node.name}: {fetch.left_out_note(left_out)}")
             node.host.run(f"rm -rf {self._scratch}")
 
-    def _watch(self, log: BinaryIO) -> None:
+    def _watch(self) -> None:
         """Only the time limit kills. A stall is told at once, and looked into."""
-        outcome, case = self.outcome, self._case
+        outcome, case, transcript = self.outcome, self._case, self._transcript
         limit = case.timeout or command.DEFAULT_TIMEOUT
-        self._heard = started = time.monotonic()
-        job = Background(partial(self._launch, log))
+        started = time.monotonic()
+        job = Background(self._launch)
         stalled_at: float | None = None
         looking: Background[None] | None = None
         try:
@@ -149,11 +142,11 @@ class Launch:
                     outcome.timed_out = True
                     if looking:
                         looking.done.wait()
-                    self._look(stacks=stalled_at != self._heard, final=True)
+                    self._look(stacks=stalled_at != transcript.heard, final=True)
                     break
-                growth = Sweep.from_args(case.args).factor
-                if stalled_at != self._heard and now - self._heard > hang.patience(limit, self._longest_gap, growth):
-                    stalled_at = self._heard
+                patience = hang.patience(limit, transcript.longest_gap, Sweep.from_args(case.args).factor)
+                if stalled_at != transcript.heard and now - transcript.heard > patience:
+                    stalled_at = transcript.heard
                     if not looking or looking.done.is_set():
                         console.warn(
                             f"{case.title}: silent for {now - stalled_at:.0f} s {self._phase()}; its limit is {limit} s"
@@ -171,7 +164,7 @@ class Launch:
             self._await_daemons(None)
         if looking and outcome.status is None:
             looking.done.wait()
-        self._write(log, self._unfinished_line)
+        transcript.finish()
         for call in (job, *self._daemons.values()):
             call.result()
 
@@ -182,7 +175,7 @@ class Launch:
 
     def _phase(self) -> str:
         reader = self.outcome.reader
-        size = reader.size_in_progress(self._unfinished_line)
+        size = reader.size_in_progress(self._transcript.unfinished_line)
         return phase(reader.output, size) if self._case.kind == "perf" else "while running"
 
     def _look(self, stacks: bool, final: bool) -> None:
@@ -201,26 +194,26 @@ class Launch:
     def _preamble(self, node: Node) -> str:
         return launcher.preamble(self._case) + node.mpi_exports
 
-    def _launch(self, log: BinaryIO) -> None:
-        placement, head = self._placement, self._placement.nodes[0]
-        rank = ["sh", f"{self._scratch}/.run/rank"]
-        if placement.srun:
-            host, script = Host("controller", CommandLink()), f"exec {join([*placement.srun, *rank])}"
-        elif self._case.ranks == 1:
-            host, script = head.host, f"{self._preamble(head)}exec {join(rank)}"
-        else:
-            ours = launcher.agent_options(placement.site, self._scratch, len(placement.nodes))
-            options = merge_options(command.mpi_options(self._case, placement.site), ours)
-            mpirun = command.mpirun_words(self._case, list(placement.addresses.values()), options)
-            host, script = (
-                head.host,
-                f"{self._preamble(head)}{launcher.fewer_files(self._case)}exec {join([*mpirun, *rank])}",
-            )
+    def _launch(self) -> None:
+        head, srun = self._placement.nodes[0], self._placement.srun
+        host = Host("controller", CommandLink()) if srun else head.host
         try:
-            self.outcome.status = self._job(head, host, script, partial(self._hear, log))
+            self.outcome.status = self._job(head, host, self._launch_script(), self._hear)
         finally:
-            if placement.srun:
+            if srun:
                 host.close_shells()
+
+    def _launch_script(self) -> str:
+        placement, case = self._placement, self._case
+        preamble, rank = self._preamble(placement.nodes[0]), ["sh", f"{self._scratch}/.run/rank"]
+        if placement.srun:
+            return f"exec {join([*placement.srun, *rank])}"
+        if case.ranks == 1:
+            return f"{preamble}exec {join(rank)}"
+        ours = launcher.agent_options(placement.site, self._scratch, len(placement.nodes))
+        options = merge_options(command.mpi_options(case, placement.site), ours)
+        mpirun = command.mpirun_words(case, list(placement.addresses.values()), options)
+        return f"{preamble}{launcher.fewer_files(case)}exec {join([*mpirun, *rank])}"
 
     def _job(self, node: Node, host: Host, script: str, sink: Callable[[bytes], object]) -> int | None:
         try:
@@ -231,39 +224,18 @@ class Launch:
             pass
         return None
 
-    def _hear(self, log: BinaryIO, chunk: bytes) -> None:
-        """mpirun's output, in whole lines, less our agent's requests."""
-        if self._stop.is_set():
-            return  # it would report the daemons that we are ending as lost hosts
-        self._heard = time.monotonic()
-        data = self._unfinished_line + chunk
-        end = data.rfind(b"\n") + 1 if len(data) < _LONGEST_LINE or b"\n" in data else len(data)
-        lines, self._unfinished_line = data[:end], data[end:]
-        request = launcher.DAEMON_REQUEST + self._scratch.encode() + b" "
-        while request in lines:
-            before, _, rest = lines.partition(request)
-            line, _, after = rest.partition(b"\n")
-            lines = before + after
-            self._start_daemon(log, *line.decode().split(" ", 1))
-        rows = len(self.outcome.reader.output.rows)
-        self._write(log, _QUICK_AGENT.sub(b"", lines) if b"setpgid" in lines else lines)
-        if len(self.outcome.reader.output.rows) != rows:
-            self._longest_gap = max(self._longest_gap or 0, self._heard - self._last_row if rows else 0)
-            self._last_row = self._heard
+    def _hear(self, chunk: bytes) -> None:
+        if not self._stop.is_set():  # after that, mpirun would report the daemons that we end as lost hosts
+            self._transcript.hear(chunk)
 
-    def _write(self, log: BinaryIO, lines: bytes) -> None:
-        with self._writing:
-            log.write(mask_bytes(lines))
-            self.outcome.reader.feed(lines)
+    def _start_daemon(self, request: str) -> None:
+        address, _, words = request.partition(" ")
 
-    def _start_daemon(self, log: BinaryIO, address: str, request: str) -> None:
         def serve(node: Node) -> None:
             said = bytearray()
-            script = self._preamble(node) + launcher.daemon_script(request)
+            script = self._preamble(node) + launcher.daemon_script(words)
             status = self._job(node, node.host, script, lambda chunk: said.extend(chunk[: (1 << 20) - len(said)]))
-            self._write(
-                log, b"".join(b"[%b:0] %b\n" % (node.hostname.encode(), line) for line in bytes(said).splitlines())
-            )
+            self._transcript.add(node.hostname, bytes(said))
             if status:
                 self.outcome.failed_daemons[node.name] = status
 

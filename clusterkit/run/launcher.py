@@ -6,7 +6,6 @@ from clusterkit.plans.model import Case
 from clusterkit.plans.mpi_options import Option, mca
 from clusterkit.run.command import Site
 
-DAEMON_REQUEST = b"\x1fdaemon "
 _BY_DEVICE = re.compile(r"dist|device")
 _BY_CPU = re.compile(r"bind|map|rank|-rf|cpu|socket|hwloc")
 
@@ -25,10 +24,8 @@ def _shortcuts(case: Case) -> dict[str, str]:
 
 def preamble(case: Case) -> str:
     """Open MPI would take Slurm's variables as its host list."""
-    defaults = (f'export {name}="${{{name}-{value}}}"\n' for name, value in _shortcuts(case).items())
-    return """[ -z "$SLURM_JOB_ID$SLURM_JOBID" ] || unset $(env | grep -o '^SLURM_[A-Za-z0-9_]*')\n""" + "".join(
-        defaults
-    )
+    without_slurm = """[ -z "$SLURM_JOB_ID$SLURM_JOBID" ] || unset $(env | grep -o '^SLURM_[A-Za-z0-9_]*')\n"""
+    return without_slurm + "".join(f'export {name}="${{{name}-{value}}}"\n' for name, value in _shortcuts(case).items())
 
 
 def fewer_files(case: Case) -> str:
@@ -46,6 +43,11 @@ def undo(case: Case) -> str:
 def agent_script(scratch: str) -> str:
     """What mpirun runs in place of ssh."""
     return f"printf '\\037daemon %s\\n' \"{scratch} $*\""
+
+
+def daemon_request(scratch: str) -> bytes:
+    """How the agent's line begins. The host and the daemon's command follow."""
+    return f"\x1fdaemon {scratch} ".encode()
 
 
 def agent_options(site: Site, scratch: str, hosts: int) -> list[Option]:

@@ -32,6 +32,12 @@ def test_a_second_deploy_changes_nothing_and_a_changed_setting_replaces(lab, cki
     assert "clusterkit-root-trial" not in ckit("status", *PAIR).out
 
 
+def test_with_no_temporary_folder_the_host_image_fails_and_leaves_the_home_alone(lab):
+    script = Engine(("false",), Facts()).start_script("p", "host", Container(), "", "")
+    after = f"cd $(mktemp -d); (export TMPDIR=/nothing\n{script}\n); echo $? $(stat -c %a .) $(ls)"
+    assert lab.on("node01", after) == "1 700"
+
+
 def test_teardown_removes_only_its_own_users_containers(lab, ckit):
     for user in ("ann", "bob"):
         ckit("deploy", "--plan", "smoke", *PAIR, env={"LOGNAME": user})
