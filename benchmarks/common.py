@@ -61,8 +61,8 @@ def nodes_alone(script):
 
     time.sleep(1.5)
     before = others()
-    shell(script)
-    figure("the nodes' CPU alone", (others() - before) / os.cpu_count(), "s")
+    taken = seconds(script)
+    figure(f"the nodes' CPU alone, in a run of {taken:.2f} s", (others() - before) / os.cpu_count(), "s")
 
 
 def seconds_and_megabytes(script, status=0):

@@ -20,7 +20,8 @@ from benchmarks.common import (
 )
 
 CURVE = "KexAlgorithms curve25519-sha256"
-END_MASTERS = 'for socket in master.*; do [ ! -S "$socket" ] || ssh -S "$socket" -O exit unused; done; sleep 1.5'
+# pdsh with ControlMaster and Ansible keep connections, which would make their later runs warm.
+END_MASTERS = 'for socket in *; do [ ! -S "$socket" ] || ssh -S "$socket" -O exit unused; done; sleep 1.5'
 FABRIC = """
 import sys, fabric
 group = fabric.ThreadingGroup(*open(sys.argv[1]).read().split(), config=fabric.Config(runtime_ssh_path=sys.argv[2]))
@@ -48,9 +49,9 @@ def fabric(steps):
     return f"{sys.executable} group.py {LAB.hostfile} {LAB.ssh_config} {steps}"
 
 
-def race(ours, peers, runs, **between):
+def race(ours, peers, runs):
     """`peers` maps each name to a script and our goal against it."""
-    own, *theirs = by_turns([ours, *(script for script, _ in peers.values())], runs, **between)
+    own, *theirs = by_turns([ours, *(script for script, _ in peers.values())], runs, END_MASTERS)
     for (name, (_, goal)), their in zip(peers.items(), theirs, strict=True):
         versus(name, own, their, goal)
 
@@ -70,7 +71,7 @@ def one_command():
     started = time.perf_counter()
     addresses = lab_up(128)
     figure("lab.up --nodes 128", time.perf_counter() - started, "s", 20)
-    ansible = f"ANSIBLE_SSH_CONTROL_PATH_DIR=$PWD ansible all -i {LAB.hostfile} --ssh-common-args '-F {LAB.ssh_config} -o ControlPersist=1' -m raw -a hostname"
+    ansible = f"ANSIBLE_SSH_CONTROL_PATH_DIR=$PWD ansible all -i {LAB.hostfile} --ssh-common-args '-F {LAB.ssh_config}' -m raw -a hostname"
     Path("library.py").write_text(PARALLEL_SSH)
     library = f"{sys.executable} library.py {LAB.folder}/id_ed25519 {' '.join(addresses.values())}"
     others = {
@@ -97,7 +98,7 @@ def ten_steps():
         "Fabric's ThreadingGroup": (fabric(10), 2),
     }
     ours = f"{CKIT} {'exec hostname ' * 10}"
-    race(ours, peers, 5, before=END_MASTERS)
+    race(ours, peers, 5)
     nodes_alone(ours)
     one, many = by_turns([f"yes hostname | head -n {count} | {CKIT} shell" for count in (1, 41)], 3)
     shell(pdsh)

@@ -131,7 +131,7 @@ def collect():
     slurp = f"parallel-slurp -t 0 -h {LAB.hostfile} -x '-F {LAB.ssh_config}' -L logs /tmp/debug.log debug.log"
     times = by_turns([f"{CKIT} get /tmp/debug.log logs", slurp], 5, before="sleep 1; rm -rf logs")
     versus("parallel-slurp", *times, 4)
-    packed = int(shell("zstd -1 <logs/node01/debug.log | wc -c"))
+    packed = int(shell(f"{' '.join(LAB.enter('node01'))} sh -ec 'zstd -1 /tmp/debug.log; wc -c </tmp/debug.log.zst'"))
     figure("the link alone, for the compressed logs", 32 * packed * 8 / 200e6, "s")
 
 
