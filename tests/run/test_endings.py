@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from clusterkit.remote.host import Host
+from clusterkit.session import Options, Session
 from tests.support.cli import sh, wait_for, write_plan
 
 OURS = "orted|mpirun|sleep 60[01]"
@@ -57,6 +59,18 @@ def test_a_link_that_comes_back_loses_nothing_and_one_that_does_not_leaves_nothi
     assert ckit.finish(running).status == 2
     assert [case["status"] for case in record()["cases"]] == ["pass", "fail"]
     assert Path("out/logs/001-brief/output.log").read_text() == "after\nafter\n"
+
+
+def test_a_daemon_that_we_end_before_mpirun_is_no_lost_host(lab, monkeypatch):
+    run = Host.run
+
+    def slow_to_stop_mpirun(host, script, **options):
+        return run(host, script, **options | ({"stop": None} if "exec mpirun" in script else {}))
+
+    monkeypatch.setattr(Host, "run", slow_to_stop_mpirun)
+    with Session(Options(plan=write_plan(sh("c", "sleep 600", timeout=1), nodes=2), hosts="lab")) as session:
+        (case,) = session.run().cases
+    assert (case.status, case.cause, case.host) == ("timeout", "hang", None)
 
 
 @pytest.mark.parametrize(("kind", "node"), [("down", "node01"), ("down", "node02"), ("freeze", "node02")])
