@@ -202,9 +202,12 @@ def test_a_proxy_command_runs_in_a_shell(site):
     assert site.ask("echo $SSH_CLIENT", hosts="node03")["node03"]["stdout"].startswith(site.ip["node01"])
 
 
-def test_a_whole_chain_logs_in_once(site, ckit):
+@pytest.mark.parametrize("way", ["paramiko", "openssh"])
+def test_a_whole_chain_logs_in_once(site, ckit, way):
     before = site.logins("node02")
-    ckit("deploy", "build", "run", "teardown", "--plan", "smoke", "--hosts", "node[01-02]", "--ssh-config", "config")
+    where = ("--hosts", "node[01-02]", "--ssh-config", "config")
+    ckit("deploy", "build", "run", "teardown", "--plan", "smoke", *where, env={"CLUSTERKIT_SSH": way})
+    wait_for(lambda: not site.lab.running("sshd: tester"), 10, "the end of the logins")
     assert site.logins("node02") == before + 1
 
 
@@ -255,9 +258,11 @@ def test_the_ssh_binary_takes_turns_at_a_stock_bastion(site):
     assert len(site.ask(hosts="t[1-40]", env={"CLUSTERKIT_SSH": "openssh"})) == 40
 
 
-def test_an_sshd_that_allows_one_session_gets_more_connections(site, ckit):
+@pytest.mark.parametrize("way", ["paramiko", "openssh"])
+def test_an_sshd_that_allows_one_session_gets_more_connections(site, ckit, way):
     site.reconfigure("node02", "MaxSessions 1")
-    ckit("deploy", "build", "run", "teardown", "--plan", "smoke", "--hosts", "node[02-03]", "--ssh-config", "config")
+    where = ("--hosts", "node[02-03]", "--ssh-config", "config")
+    ckit("deploy", "build", "run", "teardown", "--plan", "smoke", *where, env={"CLUSTERKIT_SSH": way})
 
 
 def test_a_refusal_by_pam_is_shown_and_not_tried_again(site, ckit):

@@ -1,4 +1,4 @@
-"""Shells through the ssh binary, for hosts that paramiko cannot serve. Each shell is a login of its own."""
+"""Shells through the ssh binary, for hosts that paramiko cannot serve."""
 
 import re
 import time

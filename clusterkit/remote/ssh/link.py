@@ -4,8 +4,10 @@ import logging
 import os
 import random
 import re
+import secrets
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -32,6 +34,8 @@ from clusterkit.remote.ssh.transport import Connection, Transport
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 _ONLY_OPENSSH_READS = ("knownhostscommand", "revokedhostkeys")
 _HOP = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<ipv6>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d+))?")
+# A host's shells share one login, which ends soon after the last of them, or when the host stops answering.
+_SHARED_LOGIN = ("-oControlMaster=auto", "-oControlPersist=2", "-oServerAliveInterval=10", "-oServerAliveCountMax=4")
 _ATTEMPTS = 4
 _MOST_CONNECTIONS = 16  # to one host, where its MaxSessions is low
 Value = TypeVar("Value")
@@ -52,6 +56,15 @@ class SshRoutes:
         self._lock = threading.Lock()
         self._servers: defaultdict[object, ConcurrencyLimit] = defaultdict(lambda: ConcurrencyLimit(8, patience=2))
         self._bastions: dict[tuple[str, ...], SshLink] = {}
+        self._sockets: tempfile.TemporaryDirectory[str] | None = None
+
+    def control_path(self) -> str:
+        """Name a new socket for ssh's ControlMaster, in a private folder whose path is short enough for one."""
+        with self._lock:
+            self._sockets = self._sockets or tempfile.TemporaryDirectory(
+                prefix="clusterkit-ssh.", dir="/tmp", ignore_cleanup_errors=True
+            )
+            return f"{self._sockets.name}/{secrets.token_hex(4)}"
 
     def server(self, identity: object) -> ConcurrencyLimit:
         """sshd's default MaxStartups drops logins beyond ten at once."""
@@ -73,6 +86,8 @@ class SshRoutes:
     def close(self) -> None:
         for link in reversed(self._bastions.values()):
             link.close()
+        if self._sockets:
+            self._sockets.cleanup()
 
 
 class _Trust(paramiko.MissingHostKeyPolicy):
@@ -184,7 +199,8 @@ class SshLink:
         }
         ssh = ["ssh", *(f"-o{key}={value}" for key, value in options.items())]
         words = ssh_words(self._spec, self._routes.config.path)
-        return CommandLink([*ssh, "-T", "-oBatchMode=yes", *words], [*ssh, "-t", *words], joins=True)
+        shared = [] if settings.get("controlpath") else [*_SHARED_LOGIN, f"-oControlPath={self._routes.control_path()}"]
+        return CommandLink([*ssh, *shared, "-T", "-oBatchMode=yes", *words], [*ssh, "-t", *words], joins=True)
 
     def _transport(self) -> paramiko.Transport:
         asked = time.monotonic()
