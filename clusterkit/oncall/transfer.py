@@ -16,7 +16,7 @@ from clusterkit.remote.fanout import Outcomes
 from clusterkit.remote.host import Host
 from clusterkit.secrets import mask, mask_bytes
 
-WayIn = Callable[[Host], Host]
+CommandTarget = Callable[[Host], Host]
 
 
 @contextmanager
@@ -32,13 +32,13 @@ def _meter(verb: str, total: int | None = None) -> Iterator[files.Progress]:
         yield advance
 
 
-def put(cluster: Cluster, command_target: WayIn, source: Path, destination: str) -> Outcomes[None]:
+def put(cluster: Cluster, command_target: CommandTarget, source: Path, destination: str) -> Outcomes[None]:
     name = source.absolute().name
     with files.packed_path(source) as archive, _meter("sent", archive.size * len(cluster.live)) as advance:
         return cluster.each(lambda host: files.put(command_target(host), archive, destination, name, advance))
 
 
-def get(cluster: Cluster, command_target: WayIn, source: str, destination: Path) -> Outcomes[list[str]]:
+def get(cluster: Cluster, command_target: CommandTarget, source: str, destination: Path) -> Outcomes[list[str]]:
     with _meter("received") as advance:
         outcomes = cluster.each(lambda host: fetch.get(command_target(host), source, destination / host.name, advance))
     if notes := {host: fetch.left_out_note(names) for host, names in outcomes.values.items() if names}:

@@ -10,10 +10,15 @@ trap : TERM
 ck_finish() { printf "\036%s %s\n" "$ck_mark" "$1"; printf "\036%s end\n" "$ck_mark" >&2; }
 ck_labelled() {
   [ "$ck_env" ] || { ck_env="env --default-signal=INT,QUIT"; $ck_env true 2>/dev/null || ck_env=env; }
-  printf "%s\n" "$1" | $ck_env "CLUSTERKIT_LEASE=$ck_mark" sh
+  $ck_env "CLUSTERKIT_LEASE=$ck_mark" sh <<END
+$1
+END
 }
-ck_sweep() { kill -KILL $(for file in $(grep -ls "CLUSTERKIT_LEASE=$ck_mark" /proc/[0-9]*/environ); do
-  file=${file%/*}; echo "${file##*/}"; done) 2>/dev/null; }'
+ck_sweep() {
+  for ck_file in $(exec grep -ls "CLUSTERKIT_LEASE=$ck_mark" /proc/[0-9]*/environ); do
+    ck_file=${ck_file%/*}; kill -KILL "${ck_file##*/}"
+  done 2>/dev/null
+}'
 
 started() {
   for file in $(grep -lsE "\) [^Z] [0-9]+ [0-9]+ $worker " /proc/[0-9]*/stat); do

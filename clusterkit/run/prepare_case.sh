@@ -1,6 +1,6 @@
 # Finds the program, makes the case's folder and writes the ranks' script. Prints the program's path and the clock.
 # Inputs: "$@", the places to try; name; search_path; absent, a message; cwd; scratch; rank_script; install, shell.
-not_found=127
+not_found=127 start=$PWD
 cd "$cwd" 2>/dev/null || { echo "there is no folder $cwd" >&2; exit "$not_found"; }
 for binary in "$@" ""; do [ -f "$binary" ] && [ -x "$binary" ] && break; done
 # Not `command -v`, which answers with a builtin for `true` or `echo`.
@@ -15,7 +15,8 @@ set -e
 # shellcheck disable=SC2174
 mkdir -p -m 700 "$scratch" "$scratch/.run"
 [ -O "$scratch" ]
-if ! { printf '%s\n' "$binary" "$PWD" >"$scratch/.run/where" && printf '%s\n' "$rank_script" >"$scratch/.run/rank"; }; then
+if ! { printf '%s\n' "$binary" "$PWD" "$start" >"$scratch/.run/where" &&
+  printf '%s\n' "$rank_script" >"$scratch/.run/rank"; }; then
   head -c 65536 /dev/zero >>"$scratch/.run/rank" || : # head says why a write fails; dash does not
   rm -rf "$scratch"
   exit 1

@@ -1,5 +1,6 @@
 # Runs one rank, and notes its process and its exit status. Inputs: "$@", the arguments; rank; logs; setup, shell.
-read -r binary <"$logs/.run/where"
+{ read -r binary; read -r _; read -r start; } <"$logs/.run/where"
+cd "$start" || exit # a launcher would start it in the head's folder
 set -- "$binary" "$@"
 # In the foreground, since a background job would ignore SIGINT and SIGQUIT.
 (
