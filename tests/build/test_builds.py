@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from clusterkit.build.first_error import first_error
+from clusterkit.errors import InputError
+from clusterkit.session import Options, Session
 from tests.support.cli import commit, git, sh, wait_for, write_plan
 
 HERE = ("--hosts", "localhost", "--plan", "plan.yaml")
@@ -134,7 +136,8 @@ def test_sixteen_nodes_compile_once_and_copy_among_themselves(labs, ckit, source
 def test_a_node_that_no_peer_reaches_gets_its_copy_from_the_controller(lab, ckit, source):
     plan(LARGE)
     lab.fault("cut", "node04")
-    assert "node04 could not get" in ckit("build", "--plan", "plan.yaml").err
+    said = ckit("build", "--plan", "plan.yaml").err
+    assert ("node04 could not get" in said, "node04: could not relay: relay: connect" in said) == (True, True)
     assert lab.as_user("node04", "cat ~/.cache/clusterkit/builds/x-*/result | wc -c") == "3000000"
 
 
@@ -161,3 +164,24 @@ def test_gits_harmless_complaints_are_not_the_first_error(rest, first):
     noise = "fatal: not a git repository (or any of the parent directories): .git\nsh: 1: lsb_release: not found\n"
     shown = first_error((noise + rest).encode())
     assert (first in shown, "git" in shown, "lsb_release" in shown) == (True, False, False)
+
+
+def test_a_session_looks_at_the_sources_before_each_run(source):
+    with Session(Options(plan=plan(), hosts="localhost")) as session:
+        for _ in range(2):
+            with pytest.raises(InputError, match="missing or stale"):
+                session.run()
+        session.build()
+        assert session.run().passed
+        (source / "a.txt").write_text("a2")
+        with pytest.raises(InputError, match="missing or stale"):
+            session.run()
+
+
+def test_a_node_whose_store_cannot_be_read_does_not_compile(lab, ckit, source):
+    plan()
+    lab.on("node01", "cd ~tester; mv .cache .cache.kept; touch .cache")
+    try:
+        assert "built on node02" in ckit("build", "--plan", "plan.yaml", status=2).err
+    finally:
+        lab.on("node01", "cd ~tester; rm .cache; [ ! -e .cache.kept ] || mv .cache.kept .cache")

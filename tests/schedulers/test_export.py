@@ -1,3 +1,4 @@
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -18,6 +19,7 @@ def test_reading_the_volcano_sample_and_exporting_it_loses_nothing(ckit):
 def test_the_launcher_and_workers_run_with_volcanos_files_and_fail_when_a_case_does(labs, ckit):
     lab = labs.fresh(3, user="root")
     plan = write_plan(
+        sh("image", '[ "$FROM_IMAGE" = yes ]', nodes=2),
         sh("fails", 'test "$X" != "a \'b\' $$"'.replace("$$", "\\$\\$"), env={"X": "a 'b' $$"}),
         extends="smoke",
         container="image",
@@ -37,10 +39,10 @@ printf '{names}' >>/etc/hosts; printf %s '{chr(10).join(hosts)}' >/etc/volcano/m
         return shlex.join(command).replace("$$$$", "$$")
 
     for node in ("node01", "node02"):
-        lab.serve(node, "worker", f"sleep 1; exec {as_kubernetes_runs(worker)}")
+        lab.serve(node, "worker", f"sleep 1; FROM_IMAGE=yes exec {as_kubernetes_runs(worker)}")
     Path("log").write_text(lab.on("node03", f"{as_kubernetes_runs(launcher)} 2>&1; echo launcher exited $?"))
     runs = ckit("explain", "log", "--json", status=2).json["runs"]
-    assert [(run["status"], run["ranks"]) for run in runs] == [("pass", 4)] * 6 + [("fail", None)]
+    assert [(run["status"], run["ranks"]) for run in runs] == [("pass", 4)] * 6 + [("pass", None), ("fail", None)]
     assert runs[-1]["source"] == "s/fails"
     assert Path("log").read_text().endswith("launcher exited 1")
 
@@ -72,3 +74,9 @@ def test_an_export_builds_again_only_when_its_source_has_moved(ckit):
         commit(source)
         assert {"compiled", word} <= set(run().split())
     assert "compiled" not in run()
+
+
+def test_a_batch_script_asks_for_the_gpus_that_its_cases_need(ckit):
+    plan = write_plan({"binary": "all_reduce_perf", "args": "-g 2"}, gpu="nvidia", nodes=2, ranks_per_node=2)
+    script = ckit("export", "--to", "sbatch", "--plan", plan, "--hosts", "slurm:main").out
+    assert re.search(r"(?m)^#SBATCH --(gpus-per-node=|gres=gpu:)4$", script)

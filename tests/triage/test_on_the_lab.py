@@ -15,7 +15,8 @@ def lab(labs):
 
 def test_a_healthy_lab_raises_no_alarm_and_is_near_its_ceiling(lab, ckit):
     found = ckit("triage", "--json", "--out", "out").json
-    assert (found["bad_hosts"], found["bad_links"]) == ([], [])  # test_search.py holds it to two rounds, free of load
+    # Load can add rounds, so test_search.py is what holds a healthy fleet to two.
+    assert (found["bad_hosts"], found["bad_links"]) == ([], [])
     assert len(Path("out/good-hosts").read_text().split()) == 8
     (case,) = ckit("run", "--binary", "all_reduce_perf", "--args", "-b 2M -e 2M -n 3", "--nodes", "2", "--json").json[
         "cases"
