@@ -15,6 +15,9 @@ CHECKOUT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 CKIT = str(BIN / "ckit")
 INVOKE = f"{BIN}/invoke --search-root {CHECKOUT}"
+CURVE = "KexAlgorithms curve25519-sha256"
+# Peers that keep connections would make their later runs warm.
+END_MASTERS = 'for socket in *; do [ ! -S "$socket" ] || ssh -S "$socket" -O exit unused || :; done; sleep 1.5'
 registered = {}
 
 
@@ -103,6 +106,11 @@ def write_plan(cases, **settings):
 def ssh_config(name, extra):
     Path(name).write_text(f"{extra}\nHost *\nInclude {LAB.ssh_config}\n")
     return Path(name).absolute()
+
+
+def tuned_ssh(folder):
+    """The lines that an expert would put in an ssh config."""
+    return f"{CURVE}\nControlMaster auto\nControlPath {folder}/master.%C\nControlPersist 60"
 
 
 def through_bastion(addresses):

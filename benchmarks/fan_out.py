@@ -4,6 +4,8 @@ from pathlib import Path
 
 from benchmarks.common import (
     CKIT,
+    CURVE,
+    END_MASTERS,
     INVOKE,
     LAB,
     benchmark,
@@ -19,9 +21,6 @@ from benchmarks.common import (
     versus,
 )
 
-CURVE = "KexAlgorithms curve25519-sha256"
-# pdsh with ControlMaster and Ansible keep connections, which would make their later runs warm.
-END_MASTERS = 'for socket in *; do [ ! -S "$socket" ] || ssh -S "$socket" -O exit unused; done; sleep 1.5'
 FABRIC = """
 import sys, fabric
 group = fabric.ThreadingGroup(*open(sys.argv[1]).read().split(), config=fabric.Config(runtime_ssh_path=sys.argv[2]))

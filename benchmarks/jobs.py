@@ -1,10 +1,10 @@
-import json
 from pathlib import Path
 from statistics import median
 
 from benchmarks.common import (
     CHECKOUT,
     CKIT,
+    END_MASTERS,
     INVOKE,
     LAB,
     benchmark,
@@ -15,15 +15,18 @@ from benchmarks.common import (
     nodes_alone,
     seconds,
     shell,
+    ssh_config,
     through_bastion,
     through_delay,
+    tuned_ssh,
     versus,
     write_plan,
 )
 
 SOURCE = CHECKOUT / "clusterkit/build/native/cpu-tests"
 ARGS = "-b 1K -e 64K -f 8 -w 1 -n 2"
-MPIRUN = "mpirun --allow-run-as-root --bind-to none --mca pml ob1 --mca btl self,vader,tcp --mca mpi_yield_when_idle 1 --mca btl_tcp_if_include eth0 --mca oob_tcp_if_include eth0"
+MPIRUN = "mpirun --allow-run-as-root --bind-to none --mca pml ob1 --mca btl self,vader,tcp --mca coll basic,libnbc,self,tuned --mca mpi_yield_when_idle 1 --mca btl_tcp_if_include eth0 --mca oob_tcp_if_include eth0"
+MPI_SETTINGS = ("HWLOC_COMPONENTS=no_os,stop", "HWLOC_PLUGINS_PATH=/dev/null", "PMIX_MCA_gds=hash")  # as ours
 
 
 def let_nodes_log_in(names):
@@ -31,31 +34,31 @@ def let_nodes_log_in(names):
     key, known = ((LAB.folder / name).read_text() for name in ("id_ed25519", "known_hosts"))
     for name in names:
         inside(name, f"mkdir -p ~/.ssh; cd ~/.ssh; umask 077; echo '{key}' >id_ed25519; echo '{known}' >known_hosts")
+        inside(name, f"echo '{tuned_ssh('/root/.ssh')}' >~/.ssh/config")
 
 
 @benchmark
 def launch():
-    """starting one case on 32 hosts, once connected"""
+    """five cases on 32 hosts, logins included"""
     names = list(lab_up(32))
-    let_nodes_log_in(names)
+    let_nodes_log_in(names[:1])
     plan = write_plan([{"name": f"c{number}", "binary": "hostname"} for number in range(5)], nodes=32)
-    ours = median(case["seconds"] for case in json.loads(shell(f"{CKIT} run {plan} --json"))["cases"])
-    versus(
-        "mpirun over ssh",
-        ours,
-        seconds(f"{' '.join(LAB.enter('node01'))} env HOME=/root {MPIRUN} -H {','.join(names)} hostname", 3),
-        2.5,
-    )
+    head = f"{' '.join(LAB.enter('node01'))} env HOME=/root"
+    mpirun = f"{head} {MPIRUN} --mca plm_rsh_no_tree_spawn 1 -H {','.join(names)} hostname\n"
+    cold = f"{head} sh -c 'cd ~/.ssh; {END_MASTERS}'"
+    versus("mpirun over ssh, with ControlMaster", *by_turns([f"{CKIT} run {plan}", mpirun * 5], 3, cold))
 
 
 def peer_script(names, config):
-    """The same work by hand: it builds once, and skips what is already done."""
-    ssh, every = f"ssh -F {config} node01", f"-h {LAB.hostfile} -x '-F {config}'"
-    Path("deploy.sh").write_text("""podman container exists peer && exit
+    """The same work by hand, and tuned: it builds once, skips what is done, and keeps its logins."""
+    config = ssh_config("tuned", f"{tuned_ssh(Path.cwd())}\nInclude {config}")
+    ssh, every = f"ssh -F {config} node01", f"-p 128 -h {LAB.hostfile} -x '-F {config}'"
+    settings = " ".join(f"-e {setting}" for setting in MPI_SETTINGS)
+    Path("deploy.sh").write_text(f"""podman container exists peer && exit
 root=$(mktemp -d); mkdir -p $root/usr $root/etc $root/tmp /root/work/logs; cp -P /bin /lib /lib64 $root
 cp -RP /etc/passwd /etc/alternatives /etc/openmpi /etc/ld.so.cache $root/etc; tar -C $root -c . | podman import - peer
 printf '#!/bin/bash\\nhost=$1; shift; exec ssh $host podman exec peer sh -c "$(printf %%q "$*")"\\n' >/root/work/agent; chmod +x /root/work/agent
-podman run -d --name peer --net host --ipc host --uts host -v /usr:/usr:ro -v /root:/root peer sleep infinity""")
+podman run -d --name peer --net host --ipc host --uts host {settings} --ulimit nofile=1280:1280 -v /usr:/usr:ro -v /root:/root peer sleep infinity""")
     run = f"podman exec peer {MPIRUN} --mca plm_rsh_agent /root/work/agent --mca plm_rsh_no_tree_spawn 1 -H {','.join(names)}"
     return f"""parallel-ssh {every} -I sh <deploy.sh
 if [ ! -e all_reduce_perf ]; then
@@ -77,11 +80,11 @@ def whole_job_against_script(way_in):
         config = way_in(addresses)
         let_nodes_log_in(["node01"])
         ours, theirs = f"{INVOKE} deploy build run {plan} --ssh-config {config}", peer_script(list(addresses), config)
-        Path("all_reduce_perf").unlink(missing_ok=True)
+        shell(f"rm -f all_reduce_perf; {END_MASTERS}")
         rounds.append([seconds(script, pause=1) for script in (ours, theirs, ours, theirs)])
     times = [median(each) for each in zip(*rounds, strict=True)]
-    versus("pssh and mpirun script, cold", *times[:2], 3)
-    versus("pssh and mpirun script, warm", *times[2:], 5)
+    versus("pssh and mpirun script, cold", *times[:2], 2)
+    versus("pssh and mpirun script, warm", *times[2:], 3)
     nodes_alone(ours)
     return plan
 

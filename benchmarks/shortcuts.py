@@ -8,10 +8,15 @@ from benchmarks.common import benchmark, by_turns, lab_up, versus, write_plan
 LOGINS = {
     "one `ssh -G` for hosts that match alike": "from clusterkit.remote.ssh import host_groups as m; m.HostGroups.of = lambda *_: None",
     "P-256 before curve25519": "from clusterkit.remote.ssh import transport as m; m._QUICK_EXCHANGE = 'curve25519'",
+}
+TEN_STEPS = {
     "idle connections wake seldom": "from clusterkit.remote.ssh import transport as m; m._IDLE_WAKE_UP = 0.1",
+    "threads are reused": "import threading; from clusterkit.remote import fanout as m; m._pool.submit = lambda call: threading.Thread(target=call, daemon=True).start()",
+    "fewer garbage collections": "import gc; gc.set_threshold = gc.freeze = lambda *_: None",
 }
 LAUNCHES = {
     "Open MPI explores less of the machine": "from clusterkit.launchers.openmpi import OpenMpi; OpenMpi._shortcuts = {}",
+    "only MPI's basic collectives": "from clusterkit.launchers.openmpi import OpenMpi as m; t = m._transport; m._transport = lambda self: t(self)[:2]",
 }
 
 
@@ -27,8 +32,10 @@ def with_and_without(shortcuts, words):
 
 @benchmark
 def shortcuts():
-    """`exec hostname` on 128 hosts and three cases on 16, each with one shortcut off"""
-    lab_up(128)
+    """one and ten commands on 256 hosts, and three cases on 16, each with one shortcut off"""
+    lab_up(256)
     with_and_without(LOGINS, "exec hostname")
-    plan = write_plan([{"name": f"c{number}", "binary": "hostname"} for number in range(3)], nodes=16)
-    with_and_without(LAUNCHES, f"run {plan} --hosts lab --exclude 'node[017-128]'")
+    with_and_without(TEN_STEPS, "exec hostname " * 10)
+    cases = [{"name": f"c{number}", "binary": "all_reduce_perf", "args": "-b 1K -e 1K"} for number in range(3)]
+    plan = write_plan(cases, nodes=16, build={"cpu-tests": {}})
+    with_and_without(LAUNCHES, f"build run {plan} --hosts lab --exclude 'node[017-256]'")
