@@ -60,8 +60,11 @@ def packed_path(source: Path) -> AbstractContextManager[Archive]:
 
 
 def put(host: Host, archive: Archive, destination: str, name: str = "", progress: Progress | None = None) -> None:
-    """Make `destination` the packed file, or merge the packed folder into it. A file appears whole or not at all.
-    With a `name`, act as cp does: a folder gets it inside, and a file keeps its mode."""
+    """Make `destination` the packed file, or merge the packed folder into it.
+
+    A file appears whole or not at all, and keeps its owner. With a `name`, act as cp does: a folder gets it inside,
+    and a file keeps its mode.
+    """
     steps = script(Path(__file__).with_name("put.sh"), name=name)
     receive = f"target={remote_path(destination)}\n{steps}"
     host.feed(receive, archive.chunks(progress)).checked(f"write {destination}")
