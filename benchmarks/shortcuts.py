@@ -7,16 +7,12 @@ from benchmarks.common import benchmark, by_turns, lab_up, versus, write_plan
 
 LOGINS = {
     "one `ssh -G` for hosts that match alike": "from clusterkit.remote.ssh import host_groups as m; m.HostGroups.of = lambda *_: None",
-    "P-256 before curve25519": "from clusterkit.remote.ssh import transport as m; m._QUICK_EXCHANGE = 'curve25519'",
 }
 TEN_STEPS = {
     "idle connections wake seldom": "from clusterkit.remote.ssh import transport as m; m._IDLE_WAKE_UP = 0.1",
-    "threads are reused": "import threading; from clusterkit.remote import fanout as m; m._pool.submit = lambda call: threading.Thread(target=call, daemon=True).start()",
-    "fewer garbage collections": "import gc; gc.set_threshold = gc.freeze = lambda *_: None",
 }
 LAUNCHES = {
     "Open MPI explores less of the machine": "from clusterkit.launchers.openmpi import OpenMpi; OpenMpi._shortcuts = {}",
-    "only MPI's basic collectives": "from clusterkit.launchers.openmpi import OpenMpi as m; t = m._transport; m._transport = lambda self: t(self)[:2]",
 }
 
 

@@ -5,15 +5,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
-from queue import Empty, SimpleQueue
 from typing import Generic, Protocol, TypeVar
 
 from clusterkit.errors import ClusterError, HostError
 from clusterkit.hosts.names import folded_lines
 
 _LONGEST_WIND_DOWN = 8.0
-_LONGEST_IDLE = 2.0
 
 
 class _Interrupt(threading.local):
@@ -57,39 +54,13 @@ class Outcomes(Generic[Value]):
         return self.values
 
 
-class _Pool:
-    """A thread for each call, kept a while: starting one costs more than a short command does.
-    The standard pool's threads would delay our exit."""
-
-    def __init__(self) -> None:
-        self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._idle = threading.Semaphore(0)
-
-    def submit(self, call: Callable[[], None]) -> None:
-        if not self._idle.acquire(blocking=False):
-            threading.Thread(target=self._serve, daemon=True).start()
-        self._calls.put(call)
-
-    def _serve(self) -> None:
-        while True:
-            try:
-                self._calls.get(timeout=_LONGEST_IDLE)()
-                self._idle.release()
-            except Empty:
-                if self._idle.acquire(blocking=False):
-                    return
-
-
-_pool = _Pool()
-
-
 class Background(Generic[Value]):
     """A call in a thread that never delays the controller's exit."""
 
     def __init__(self, call: Callable[[], Value]) -> None:
         self.done = threading.Event()
         self.error: BaseException | None = None
-        _pool.submit(partial(self._run, call, interrupted.event))
+        threading.Thread(target=self._run, args=(call, interrupted.event), daemon=True).start()
 
     def _run(self, call: Callable[[], Value], interrupt: threading.Event) -> None:
         interrupted.event = interrupt

@@ -273,3 +273,8 @@ def test_a_refusal_by_pam_is_shown_and_not_tried_again(site, ckit):
     site.reconfigure("node02", "UsePAM yes")
     said = ckit("deploy", "--plan", "smoke", "--hosts", "node02", "--ssh-config", "config", status=2).err
     assert (refusal in said, "waiting" in said) == (True, False)
+
+
+def test_a_key_whose_kind_the_config_does_not_allow_is_not_used(site):
+    site.config("PubkeyAcceptedAlgorithms rsa-sha2-512")
+    assert "Permission denied" in site.ask(status=2)["node01"]["error"]

@@ -29,7 +29,7 @@ class KeyLogin:
         named = settings.values.get("identityagent", ["SSH_AUTH_SOCK"])[0]
         path = os.environ.get(named.removeprefix("$"), "") or os.path.expanduser(settings.expand(named))
         with closing(Agent(path, settings.timeout)) as agent:
-            for key in self._keys(agent.keys):
+            for key in filter(self._is_allowed, self._keys(agent.keys)):
                 try:
                     transport.auth_publickey(settings.get("user"), key)
                 except (paramiko.SSHException, EOFError, ValueError):
@@ -37,6 +37,11 @@ class KeyLogin:
                 if transport.is_authenticated():
                     return
         raise LoginRefused
+
+    def _is_allowed(self, key: paramiko.PKey) -> bool:
+        allowed = {name.partition("-cert-")[0] for name in accepted_signatures(self._settings)}
+        kind = key.get_name().partition("-cert-")[0]
+        return kind in allowed or (kind == "ssh-rsa" and bool(allowed & {"rsa-sha2-256", "rsa-sha2-512"}))
 
     def _keys(self, in_agent: Sequence[paramiko.PKey]) -> Iterator[paramiko.PKey]:
         files = self._settings.paths("identityfile")
@@ -48,6 +53,11 @@ class KeyLogin:
             for certificate in (*self._settings.paths("certificatefile"), None):
                 if key := _private_key(file, certificate):
                     yield key
+
+
+def accepted_signatures(settings: SshSettings) -> list[str]:
+    # The second is the setting's name before OpenSSH 8.5.
+    return (settings.get("pubkeyacceptedalgorithms") or settings.get("pubkeyacceptedkeytypes")).split(",")
 
 
 def forget_keys() -> None:

@@ -6,12 +6,13 @@ from typing import Any
 import fabric
 import paramiko
 
+from clusterkit.remote.ssh.auth import accepted_signatures
 from clusterkit.remote.ssh.config import SshSettings
 from clusterkit.remote.ssh.known_hosts import Entry
 
 _CONFIG = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
+_RSA_SIGNATURES = ("ssh-rsa", "rsa-sha2-256", "rsa-sha2-512")
 _IDLE_WAKE_UP = 5.0  # paramiko's 0.1 s would keep a core busy with a thousand hosts
-_QUICK_EXCHANGE = "ecdh-sha2-nistp256"  # sshd has OpenSSL's code for it, and only portable C for curve25519
 
 
 class Connection(fabric.Connection):  # type: ignore[misc]
@@ -31,6 +32,8 @@ class Connection(fabric.Connection):  # type: ignore[misc]
 
 class Transport(paramiko.Transport):
     def __init__(self, settings: SshSettings, known: Iterable[Entry], sock: Any, **options: Any) -> None:
+        refused = [name for name in _RSA_SIGNATURES if name not in accepted_signatures(settings)]
+        options["disabled_algorithms"] = {"pubkeys": refused}
         super().__init__(sock, **options)
         sock.settimeout(_IDLE_WAKE_UP)
 
@@ -43,5 +46,4 @@ class Transport(paramiko.Transport):
         offer.key_types = sorted(allowed(offer.key_types, "hostkeyalgorithms"), key=lambda kind: kind not in kinds)
         offer.ciphers = sorted(allowed(offer.ciphers, "ciphers"), key=lambda cipher: "gcm" not in cipher)
         offer.digests = allowed(offer.digests, "macs")
-        exchanges = allowed(offer.kex, "kexalgorithms")
-        offer.kex = sorted(exchanges, key=lambda kex: not kex.startswith(("mlkem", _QUICK_EXCHANGE)))
+        offer.kex = allowed(offer.kex, "kexalgorithms")
