@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from clusterkit import console
+from clusterkit.secrets import mask
 
 _FIRST_LINE_AFTER, _LONGEST_PAUSE = 10, 60  # seconds, where there is no terminal
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x1f\x7f]")
@@ -31,7 +32,7 @@ class Activity:
         hosts = f"{self.host} and {others} more" if others else self.host
         text = f"{self.what} on {hosts}, {minutes}:{seconds:02}"
         if lines := self.last_output.decode(errors="replace").strip().splitlines():
-            text += f", line {self.lines}: {' '.join(_CONTROL.sub(' ', lines[-1]).split())[:100]}"
+            text += f", line {self.lines}: {' '.join(_CONTROL.sub(' ', mask(lines[-1])).split())[:100]}"
         return text
 
 

@@ -13,6 +13,7 @@ from clusterkit.hosts.names import fold, group
 from clusterkit.oncall.execute import Answer, execute, grouped, shell_command
 from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.host import Host
+from clusterkit.secrets import mask
 
 HELP = """\
 :failed      narrow to the hosts where the last command failed
@@ -44,6 +45,8 @@ class Prompt:
             try:
                 self._read(lambda: f"{fold(host.name for host in self._hosts)[:40]}> ")
             finally:
+                for index in range(readline.get_current_history_length()):
+                    readline.replace_history_item(index, mask(readline.get_history_item(index + 1) or ""))
                 readline.write_history_file(history)
         return all(answer.ok for answer in self._last.values())
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from clusterkit import secrets
 from clusterkit.errors import InputError
 
 _NAME = r"[A-Za-z_]\w*"
@@ -61,10 +62,11 @@ def _value(inside: str, depth: int) -> str:
         raise InputError(f"${{{inside}}} is not ${{NAME}}, ${{NAME?}}, ${{NAME:-default}} or ${{NAME:?message}}")
     name, operator, rest = parts.groups()
     value = os.environ.get(name)
-    if value or (value is not None and not operator):
+    if not value and operator == "-":
+        value = expand(rest, depth + 1)
+    if value or (value is not None and operator != "?"):
+        secrets.remember({name: value}, shortest=4)
         return value
-    if operator == "-":
-        return expand(rest, depth + 1)
     hint = rest or f"export it, or write ${{{name}:-default}}, or $${{{name}}} for the text itself"
     raise InputError(f"{name} is not set: {hint}")
 

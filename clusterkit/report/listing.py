@@ -16,12 +16,7 @@ def plan_document(plan: Plan, origins: Origins | None) -> dict[str, Any]:
     def entry(case: Case) -> dict[str, Any]:
         more = {key: True for key in ("all_nodes", "rank_per_gpu") if getattr(case, key)}
         places = {"origins": origins.get(case.title, {})} if origins is not None else {}
-        return (
-            {key: getattr(case, key) for key in _KEYS}
-            | {"env": masked(case.env), "args": masked(case.args)}
-            | more
-            | places
-        )
+        return {key: masked(getattr(case, key)) for key in _KEYS} | more | places
 
     return {"name": plan.name, "system": plan.system, "cases": list(map(entry, plan.cases))}
 
@@ -44,6 +39,6 @@ def plan_lines(plan: Plan, origins: Origins | None) -> Iterator[str]:
         (plan.builds and f"builds {', '.join(plan.builds)}") or "",
         *(image and f"in {image}" for image in plan.images),
     ]
-    yield f"\n{plan.name}: {', '.join(filter(None, facts))}"
+    yield mask(f"\n{plan.name}: {', '.join(filter(None, facts))}")
     if origins == {}:
         yield "origins are kept for native plans only; `--to yaml` makes one"
