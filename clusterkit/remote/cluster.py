@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from clusterkit import console
-from clusterkit.errors import ClusterError, HostError
+from clusterkit.errors import ClusterError, HostError, HostLost, Refused
 from clusterkit.hosts.hostfile import HostSpec
 from clusterkit.hosts.names import fold, folded_lines
 from clusterkit.remote.fanout import Background, ConcurrencyLimit, Outcomes, fan_out
@@ -94,17 +94,21 @@ class Cluster:
     def survivors(self, outcomes: Outcomes[Value]) -> dict[str, Value]:
         """Go on without the hosts that failed, having named them."""
         self.drop(outcomes.errors)
-        if outcomes.errors and not outcomes.values:
-            raise ClusterError(folded_lines(outcomes.errors))
-        if outcomes.errors:
-            console.say(f"error: {folded_lines(outcomes.errors)}\ngoing on without {fold(outcomes.errors)}")
+        if not outcomes.errors:
+            return outcomes.values
+        text = folded_lines(outcomes.errors)
+        lost = sum(isinstance(error, HostLost) and not isinstance(error, Refused) for error in outcomes.errors.values())
+        if lost > max(len(self.hosts) / 2, 1):
+            text += "\nWith so many out of reach at once, look first at this machine's own network, VPN or bastion."
+        if not outcomes.values:
+            raise ClusterError(text)
+        console.say(f"error: {text}\ngoing on without {fold(outcomes.errors)}")
         return outcomes.values
 
     def close(self) -> None:
         self._closing.set()
         for host in self.hosts:
-            host.link.close()
-            host.close_shells()
+            host.disconnect()
         self.cleanup.close()
         if self._heartbeat.error:
             raise self._heartbeat.error

@@ -6,10 +6,11 @@ import re
 import sys
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from io import BufferedReader
 from pathlib import Path, PurePosixPath
+from typing import IO, BinaryIO
 
 from clusterkit.errors import HostError
 from clusterkit.remote.fanout import Background
@@ -26,6 +27,9 @@ else:
     from backports import zstd
     from backports.zstd import tarfile  # Debian 12's own has no filters
 
+Copy = Callable[[str, IO[bytes], BinaryIO], None]
+"""Writes a file's contents, given its name, in the place of a plain copy."""
+
 _PACK = Path(__file__).with_name("pack.sh").read_text()
 _turns = threading.Semaphore(64)  # each transfer holds a few megabytes
 
@@ -40,8 +44,8 @@ def get(host: Host, source: str, destination: Path, progress: Progress | None = 
     return fetch(host, script, destination, f"read {source}", progress)
 
 
-def get_contents(host: Host, folder: str, destination: Path, doing: str) -> list[str]:
-    return fetch(host, f"cd {quote(folder)} || exit\nset -- .\n{_PACK}", destination, doing)
+def get_contents(host: Host, folder: str, destination: Path, doing: str, copy: Copy) -> list[str]:
+    return fetch(host, f"cd {quote(folder)} || exit\nset -- .\n{_PACK}", destination, doing, copy=copy)
 
 
 def left_out_note(names: Sequence[str]) -> str:
@@ -49,7 +53,14 @@ def left_out_note(names: Sequence[str]) -> str:
     return f"left out special files, and links that lead outside: {listed}"
 
 
-def fetch(host: Host, tar_script: str, destination: Path, doing: str, progress: Progress | None = None) -> list[str]:
+def fetch(
+    host: Host,
+    tar_script: str,
+    destination: Path,
+    doing: str,
+    progress: Progress | None = None,
+    copy: Copy | None = None,
+) -> list[str]:
     """Unpack what a script prints. Returns what was left out: special files, and all that leads outside."""
     host.connect()  # so that a dead host takes nobody's turn
     destination.mkdir(parents=True, exist_ok=True)
@@ -58,7 +69,7 @@ def fetch(host: Host, tar_script: str, destination: Path, doing: str, progress: 
         transfer = Background(partial(_receive, host, tar_script, writing, progress))
         with open(reading, "rb") as packed:
             try:
-                left_out, damage = list(_unpack(packed, destination)), None
+                left_out, damage = list(_unpack(packed, destination, copy)), None
             except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
                 left_out, damage = [], error
             while packed.read(CHUNK):
@@ -79,25 +90,37 @@ def _receive(host: Host, script: str, writing: int, progress: Progress | None) -
         return host.run(script, out=keep, timeout=TRANSFER_TIMEOUT)
 
 
-def _unpack(packed: BufferedReader, destination: Path) -> Iterator[str]:
+def _unpack(packed: BufferedReader, destination: Path, copy: Copy | None) -> Iterator[str]:
     # tarfile could decompress, but with no bound on memory.
     stream = gzip.GzipFile(fileobj=packed) if packed.peek(1).startswith(b"\x1f") else zstd.ZstdFile(packed)
     with stream, tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK, ignore_zeros=True) as tar:
         tar.copybufsize = CHUNK  # type: ignore[attr-defined]
         for member in tar:
             try:
-                _extract(tar, tarfile.data_filter(member, str(destination)), destination)
+                safe = tarfile.data_filter(member, str(destination))
+                if member.isdir():
+                    _make_folder(destination / safe.name, 0o755 if copy else member.mode)
+                else:
+                    _extract(tar, safe, destination, copy)
             except tarfile.FilterError:
                 yield str(PurePosixPath(member.name))
 
 
-def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, destination: Path) -> None:
+def _make_folder(path: Path, mode: int) -> None:
+    """Make it no more open than it is on the host. We must be able to fill it."""
+    path.mkdir(mode | 0o700, parents=True, exist_ok=True)
+    path.chmod(path.stat().st_mode & (mode | 0o7700))
+
+
+def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, destination: Path, copy: Copy | None) -> None:
     """Write a file. It appears whole, or leaves an earlier copy as it was."""
-    if member.isdir():
-        return tar.extract(member, destination, filter="data")
     unfinished = str(PurePosixPath(member.name).with_name(".clusterkit.partial"))
     try:
-        tar.extract(member.replace(name=unfinished), destination, filter="data")
+        if copy and member.isreg() and (source := tar.extractfile(member)):
+            with open(destination / unfinished, "wb", opener=partial(os.open, mode=member.mode)) as file:
+                copy(member.name, source, file)
+        else:
+            tar.extract(member.replace(name=unfinished), destination, filter="data")
         (destination / unfinished).replace(destination / member.name)
     finally:
         (destination / unfinished).unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
+from clusterkit.clock import clock
 from clusterkit.errors import HostError, HostLost
 from clusterkit.remote.fanout import Background, ConcurrencyLimit, interrupted
 from clusterkit.remote.link import Link, Pipe
@@ -16,7 +17,7 @@ from clusterkit.remote.shell import Shell, Sink, Stopped, TimedOut
 DEFAULT_TIMEOUT = 60.0
 TRANSFER_TIMEOUT = 3600.0
 _SHELL_TIMEOUT = 30.0
-_PING_TIMEOUT = 10.0
+PING_TIMEOUT = 10.0
 _KEPT_BYTES = 1 << 16
 
 
@@ -95,9 +96,10 @@ class Host:
 
     def ping(self) -> None:
         """Raise HostLost soon if the host is frozen, where a job would wait for its whole lease."""
-        answer = Background(lambda: self.run(":"))
-        if not answer.done.wait(_PING_TIMEOUT):
-            raise HostLost(f"does not answer within {_PING_TIMEOUT:g} s")
+        answer, deadline = Background(lambda: self.run(":")), clock.awake() + PING_TIMEOUT
+        while not answer.done.wait(0.5):
+            if clock.awake() > deadline:
+                raise HostLost(f"does not answer within {PING_TIMEOUT:g} s")
         answer.result()
 
     def hold(self, script: str) -> tuple[Result, Shell]:
@@ -153,6 +155,11 @@ class Host:
             shells, self._idle, self._reserved = self._idle + self._reserved, [], []
         for shell in shells:
             shell.close()
+
+    def disconnect(self) -> None:
+        """Give up the connection and its shells. The next script makes a new one."""
+        self.link.close()
+        self.close_shells()
 
     def _take(self) -> Shell:
         if interrupted.is_set():

@@ -1,7 +1,7 @@
 """Turn values into shell text, in one place."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 # Every login shell, tcsh and fish too, passes this on unharmed. `read` takes one line and leaves the rest of stdin.
 BOOTSTRAP = ["sh", "-c", 'read -r s; eval "$s"']
@@ -12,6 +12,12 @@ join = shlex.join
 
 def exports(env: Mapping[str, str]) -> str:
     return "".join(f"export {name}={quote(value)}\n" for name, value in env.items())
+
+
+def in_new_shell(script: str, arguments: Sequence[str] = ()) -> str:
+    """Return the text that runs a script as `sh -ec` would, but off the command line, which anyone can read."""
+    whole = f"{join(['set', '--', *arguments])}\neval {quote(script)} </dev/null"
+    return f"printf '%s\\n' {quote(whole)} | sh -e"
 
 
 def first_line(script: str) -> bytes:

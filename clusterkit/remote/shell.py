@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from clusterkit.clock import clock
 from clusterkit.errors import HostError, HostLost, Refused
 from clusterkit.remote.fanout import interrupted
 from clusterkit.remote.link import SILENCE_LIMIT, Pipe
@@ -116,19 +117,19 @@ class Shell:
 
     def _exchange(self, job: bytes, out: Sink, err: Sink, timeout: float, stop: threading.Event | None) -> int:
         stdout, stderr = _Stream(self._mark, out), _Stream(self._mark, err)
-        started = heard = time.monotonic()
+        started = heard = clock.awake()
         self._busy = True
         try:
             with suppress(HostLost):  # what the other end said before it went is still worth reading
                 self._write(job)
             while stdout.ending is None or stderr.ending is None:
-                now = time.monotonic()
+                now = clock.awake()
                 if interrupted.is_set() or (stop and stop.is_set()):
                     raise Stopped("stopped")
                 if now - started >= timeout:
                     raise TimedOut(f"timed out after {timeout:g} s")
                 if now - heard > SILENCE_LIMIT:
-                    raise HostLost(f"stopped answering for {SILENCE_LIMIT} s")
+                    raise HostLost(f"nothing came from it for {SILENCE_LIMIT} s")
                 self._beat("beat")
                 chunks = self._pipe.read(min(_TICK, started + timeout - now))
                 if chunks is None:
@@ -136,7 +137,7 @@ class Shell:
                 if any(chunks):
                     stdout.feed(chunks[0])
                     stderr.feed(chunks[1])
-                    heard = time.monotonic()
+                    heard = clock.awake()
         except BaseException:
             self.close()
             raise
