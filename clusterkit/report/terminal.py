@@ -23,6 +23,8 @@ def headline(run: Run) -> str:
     labels = []
     if any(reason.kind == "baseline" for reason in run.other_reasons):
         labels.append(", and a regression from the baseline")
+    if run.unusable_hosts and not run.triage:
+        labels.insert(0, f", but {fold(run.unusable_hosts)} not tested")
     if any(case.device == "cpu" for case in run.cases):
         labels.append(" (CPU results: no GPU was tested)")
     if any(build.only_funcs for build in run.builds):

@@ -7,9 +7,8 @@ from clusterkit.errors import InputError, suggestion
 from clusterkit.report import formats
 from clusterkit.report.page import page
 from clusterkit.results.compare import against
-from clusterkit.results.record import Run
+from clusterkit.results.record import PAGE, Run
 
-PAGE = "report.html"
 _TEXTS = {"junit": formats.junit, "csv": formats.tidy_csv, "md": formats.markdown}
 _BY_SUFFIX = {".xml": "junit", ".csv": "csv", ".md": "md"}
 

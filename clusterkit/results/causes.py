@@ -18,7 +18,10 @@ class Cause(msgspec.Struct, forbid_unknown_fields=True):
     blame: Literal["reporter", "named"] = "reporter"
     finishes: bool = False
     leads_to: list[str] = []
-    fatal: bool = False  # fails a run even if its table is whole
+    fatal: bool = False
+    survivable: bool = False
+    ends_the_job: bool = False
+    lies_with_host: bool = False
 
 
 @dataclass(frozen=True)

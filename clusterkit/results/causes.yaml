@@ -5,11 +5,16 @@
 # blame     reporter (default): the one host that printed it. named: only a host that the line names.
 # finishes  the run goes on after it, so it explains a failure only when nothing else does.
 # leads_to  causes that follow from this one, which then wins over them.
+# fatal     fails a case of any kind, though its ranks exit 0. Other signs fail only a benchmark or a log that way.
+# survivable      a whole table after it shows that it did no harm, as after a loop that waits for sshd.
+# ends_the_job    it counts only if no error came just before it.
+# lies_with_host  no plan can cause it, so a host is blamed even if the case had no other to compare it with.
 
 # Launch
 ssh-auth:
   meaning: the launcher could not log in unattended
   signs: [["Permission denied (", '(?:@(?P<host>[\w.-]+): )?Permission denied \((?:publickey|gssapi)'], Host key verification failed]
+  survivable: true
   advice: Try `ssh -o BatchMode=yes` from the launching host, with the job's user and port.
 ssh-unreachable:
   meaning: a host could not be reached over SSH
@@ -17,6 +22,7 @@ ssh-unreachable:
     - [Could not resolve hostname, 'hostname (?P<host>[\w.-]+)']
     - ["ssh: connect to host", 'to host (?P<host>\S+)']
   blame: named
+  survivable: true
   advice: Check the hostfile, DNS and port, and that sshd is up there.
 mpi-daemon-missing:
   meaning: Open MPI's daemon is not installed where mpirun expects it
@@ -62,7 +68,7 @@ mpi-wrong-interface:
     - unexpected process identifier
     - failed to TCP connect to a peer
     - Unable to connect to the peer
-    - [Destination is unreachable, 'UCX +ERROR']
+    - Destination is unreachable
   blame: named
   advice: Name a routable interface with `interface:` (btl_tcp_if_include, oob_tcp_if_include, UCX_NET_DEVICES), and check firewalls.
 mpi-conflicting-settings:
@@ -85,6 +91,7 @@ mpi-several-addresses:
 mpi-component-missing:
   meaning: this Open MPI lacks a component that was asked for
   signs: [["Component: ", '^Component: +\w+\s*$']]
+  survivable: true
   advice: Compare the MPI options with what `ompi_info` lists on every host.
 ranks-run-alone:
   meaning: each rank ran by itself, so nothing was communicated
@@ -114,18 +121,22 @@ driver-too-old:
 gpu-driver-unavailable:
   meaning: the process cannot reach the GPU driver
   signs: [Failed to open libnvidia-ml.so, [hipErrorInvalidDevice, 'hipErrorInvalidDevice\b'], no CUDA-capable device, no ROCm-capable device, Driver/library version mismatch]
+  lies_with_host: true
   advice: Run nvidia-smi or rocm-smi where the ranks run; `doctor` compares the container with its host.
 fabric-manager:
   meaning: the NVSwitch fabric manager is not running, or differs from the driver
   signs: [system not yet initialized]
+  lies_with_host: true
   advice: Install nvidia-fabricmanager in the driver's version, then start and enable it.
 nvls-setup:
   meaning: NVLink multicast could not be set up
   signs: [[nvls.cc, 'Cuda failure|Failed to bind']]
+  lies_with_host: true
   advice: Confirm with NCCL_NVLS_ENABLE=0, then reboot the host.
 imex-not-ready:
   meaning: multi-node NVLink lacks its IMEX service or channel
   signs: [[MNNVL (cliqueSize, available but not]]
+  lies_with_host: true
   advice: Check `nvidia-imex-ctl -N` and /dev/nvidia-caps-imex-channels on every host.
 too-many-ranks:
   meaning: a host has fewer GPUs than its ranks need
@@ -138,6 +149,7 @@ duplicate-gpu:
 gpu-busy:
   meaning: a GPU is in exclusive mode and taken
   signs: [busy or unavailable]
+  lies_with_host: true
   advice: List the GPU's processes and its compute mode; `--mca pml ob1` keeps MPI off the GPU.
 gpu-out-of-memory:
   meaning: a GPU ran out of memory
@@ -147,11 +159,13 @@ gpu-xid:
   meaning: the GPU reported a hardware fault
   signs:
     - ["NVRM: Xid", 'Xid \([^)]*\): (?!(?:13|31|43|45)\b)\d+']
+    - caused by previous Xid
     - fallen off the bus
     - uncorrectable NVLink error
     - uncorrectable ECC
     - GPU reset begin
   weight: 3
+  lies_with_host: true
   advice: Drain the host, and keep its kernel log for the vendor.
 illegal-memory-access:
   meaning: a GPU kernel touched memory that it must not
@@ -161,6 +175,7 @@ rocm-iommu:
   meaning: the IOMMU is not in pass-through mode, which can hang peer traffic
   signs: ['Missing "iommu=pt"']
   finishes: true
+  lies_with_host: true
   advice: Boot with iommu=pt.
 rocm-runtime-setting:
   meaning: a ROCm runtime variable does not suit this driver
@@ -198,6 +213,8 @@ disk-full:
   meaning: a disk is full
   signs: [No space left on device, Disk quota exceeded]
   weight: 1
+  lies_with_host: true
+  survivable: true
   advice: Free space on that host; `build --prune` removes old builds.
 version-mismatch:
   meaning: the ranks load different libraries or settings
@@ -260,6 +277,7 @@ ib-protection-acs:
   meaning: PCIe ACS or the IOMMU breaks GPUDirect RDMA
   signs: [[Got completion, '(?:error |status=)4\b|LOC_PROT_ERR|vendor[ _]err[ =]81\b']]
   weight: 2.5
+  lies_with_host: true
   advice: Confirm with NCCL_NET_GDR_LEVEL=0, and turn off ACS (SrcValid+ in lspci -vvv) on bare metal.
 ib-remote-access:
   meaning: a peer's NIC refused access to its memory
@@ -270,6 +288,7 @@ ib-async-error:
   meaning: a NIC reported a fatal error on a queue pair or on itself
   signs: [async fatal event on]
   weight: 1.5
+  lies_with_host: true
   advice: Read this host's kernel log and port counters.
 ib-flushed:
   meaning: RDMA work was thrown away after an earlier error, which may be another rank's
@@ -289,6 +308,7 @@ node-lost:
   meaning: a host stopped answering
   signs: [["Remote daemon: ", 'on node (?P<host>[\w.:-]+)']]
   blame: named
+  lies_with_host: true
   advice: Check the host's power, link and kernel log.
 
 # Result
@@ -301,12 +321,16 @@ low-bandwidth:
 hang:
   meaning: the output stopped, with no error
   signs: [[Test timeout (, 'Test timeout \(\d+s\)']]
+  lies_with_host: true
   weight: 1
   blame: named
   advice: Read the hang report beside the log, and run `triage` to find the host or link.
 incomplete-results:
   meaning: the program ended without all the results that were asked for
   advice: Read the log; an unknown flag makes nccl-tests print its usage and exit 0.
+impossible-results:
+  meaning: the table holds figures that no measurement gives
+  advice: Never use this result. Look for a library that lacks the kernel, ranks that share a host, or a broken clock.
 wrong-placement:
   meaning: the ranks that ran are not the planned ones
   advice: Check the plan's mpi_args, and that no host is listed under two names.
@@ -322,7 +346,8 @@ no-tests:
 job-ended:
   meaning: the scheduler ended the job
   signs: [["*** ", '\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED']]
-  weight: 3
+  weight: 1.75
+  ends_the_job: true
   blame: named
   advice: Get new hosts, and go on with `run --resume`.
 unclassified:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
+from clusterkit.results.judge import Finding, too_fast
 from clusterkit.results.log import Output
 from clusterkit.results.table import Row
 
@@ -14,6 +15,7 @@ NIC_EFFICIENCY = 0.96  # headers take the rest
 NVLS_GAIN = 1.3  # 8 H100: about 480 GB/s with NVLS, 370 with a ring
 _SHORTEST_GRADED_SECONDS = 1e-3
 _FASTER_THAN_PCIE = 200  # GB/s
+_BEYOND_HOST_MEMORY = 1000  # GB/s
 _RING_LIKE = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce")
 
 
@@ -121,6 +123,24 @@ def ceiling(hardware: Hardware, program: str, env: Mapping[str, str]) -> Ceiling
         if (inside.busbw or 0) < rate:
             return Ceiling(inside.busbw, f"{inside.arithmetic}; the network allows {network.arithmetic}")
     return network
+
+
+def beyond_hardware(hardware: Hardware, rows: Sequence[Row]) -> Finding | None:
+    """Find a rate that the links could not carry, with room for all that the model of the ceiling may miss."""
+    kind, on_gpus = _interconnect(hardware), hardware.gpu is not None
+    if not on_gpus and (finding := too_fast(rows, _BEYOND_HOST_MEMORY, "a host's memory")):
+        return finding
+    if kind and kind.links and (finding := too_fast(rows, 3 * kind.links * kind.link_rate, kind.name)):
+        return finding
+    # Newer GPUs may reach other hosts by NVLink without our knowing.
+    may_bypass_nics = hardware.nvlink_between_hosts or (on_gpus and (kind is None or kind.name == "NVLink 5"))
+    if hardware.nodes < 2 or may_bypass_nics or not (hardware.nics and hardware.nic_gbps):
+        return None
+    # A lone NIC may be a virtual one, whose rate is made up, or one of several that TCP uses.
+    margin = 4 if hardware.nics > 1 else 20
+    large = [row for row in rows if row.size >= 1 << 20]
+    nics = f"{hardware.nics} x {hardware.nic_gbps:g} Gb/s"
+    return too_fast(large, margin * hardware.nics * hardware.nic_gbps / 8, nics)
 
 
 def _interconnect(hardware: Hardware) -> _Interconnect | None:

@@ -1,19 +1,22 @@
 """Two runs, case by case and size by size."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from statistics import median
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from statistics import median, median_low
 
 from msgspec.structs import replace
 
+from clusterkit.console import counted
 from clusterkit.errors import InputError
 from clusterkit.hosts.names import fold, folded_lines
 from clusterkit.results.metrics import Metric
-from clusterkit.results.record import CaseChange, CaseResult, Comparison, Run, SizeChange
+from clusterkit.results.record import BuildRecord, CaseChange, CaseResult, Comparison, Run, SizeChange
 
 LEAST_CHANGE = 0.10
 # Less than this is jitter, whatever share of a small size's time it is. CPU ranks wait on the scheduler.
 _JITTER_US = {"gpu": 5.0, "cpu": 3000.0}
 Point = tuple[str, str | None, int | None, int]
+Times = dict[Point, list[list[float]]]
+"""For each size, each half's time in each repeat."""
 
 
 def require_alike(before: Run, after: Run) -> None:
@@ -28,8 +31,18 @@ def require_alike(before: Run, after: Run) -> None:
 def compare(before: Run, after: Run) -> Comparison:
     require_alike(before, after)
     old, new = ({case.title: case for case in run.cases} for run in (before, after))
-    cases = [_compare_case(case, new.get(title)) for title, case in old.items()]
-    cases += [CaseChange(title, "new", None, case.peak_busbw) for title, case in new.items() if title not in old]
+    not_selected = set(after.not_selected)
+    cases = [
+        CaseChange(title, "not selected", case.peak_busbw)
+        if title in not_selected
+        else _compare_case(case, new.get(title))
+        for title, case in old.items()
+    ]
+    cases += [
+        CaseChange(title, "broken" if _has_failed(case) else "new", None, case.peak_busbw, detail=case.summary)
+        for title, case in new.items()
+        if title not in old
+    ]
     regressed = any(case.is_regression for case in cases)
     return Comparison(regressed, cases, list(dict.fromkeys(_changes(before, after))))
 
@@ -41,34 +54,61 @@ def against(baseline: Run, run: Run) -> Run:
     return copy
 
 
+def _has_failed(case: CaseResult) -> bool:
+    return case.status in ("fail", "timeout")
+
+
+def _shape(case: CaseResult) -> str:
+    return f"{counted(case.ranks, 'rank')} on {counted(len(case.hosts), 'host')}"
+
+
 def _compare_case(old: CaseResult, new: CaseResult | None) -> CaseChange:
     if new is None:
         return CaseChange(old.title, "missing", old.peak_busbw)
     change = CaseChange(old.title, "same", old.peak_busbw, new.peak_busbw)
     before, after = _times(old), _times(new)
-    if old.status == "pass" and new.status != "pass":
-        change.verdict = "missing" if new.status in ("skip", "not-run") else "broken"
-        change.detail = new.summary
+    if _has_failed(new) and not _has_failed(old):
+        change.verdict, change.detail = "broken", new.summary
+    elif old.status == "pass" and new.status != "pass":
+        change.verdict, change.detail = "missing", new.summary
+    elif old.status != "pass" and new.status == "pass":
+        change.verdict = "mended"
     elif old.status != "pass":
-        change.verdict = "mended" if new.status == "pass" else "same"
-        change.detail = "" if new.status == "pass" else f"{new.status} in both"
+        change.detail = f"{new.status} in both" if old.status == new.status else f"{old.status}, now {new.status}"
+    elif _shape(old) != _shape(new):
+        change.verdict, change.detail = "not comparable", f"{_shape(new)}, and it was {_shape(old)}"
     elif lost := before.keys() - after.keys():
         change.verdict, change.detail = "missing", f"{len(lost)} of {len(before)} sizes are gone"
     elif before:
-        spreads = {point: _spread(before[point]) + _spread(after[point]) for point in before}
-        usual = median(spreads.values())
-        sizes = [
-            SizeChange(point[-1], min(times), min(after[point]), max(LEAST_CHANGE, min(usual, 1), spreads[point]))
-            for point, times in before.items()
-        ]
-        jitter = _JITTER_US[old.device or "gpu"]
-        slower = _lasting(sizes, [s.slowdown / s.noise if s.after_us - s.before_us > jitter else 0 for s in sizes])
-        gains = [(s.before_us / s.after_us - 1) / s.noise if s.before_us - s.after_us > jitter else 0 for s in sizes]
-        change.sizes = slower or _lasting(sizes, gains)
-        change.verdict = "slower" if slower else "faster" if change.sizes else "same"
+        _compare_times(change, before, after, _JITTER_US[old.device or "gpu"])
     else:
         _compare_metrics(change, old.metrics, new.metrics)
     return change
+
+
+def _compare_times(change: CaseChange, before: Times, after: Times, jitter: float) -> None:
+    """Compare out of place with out of place, and in place with in place. Only the baseline tells the noise."""
+    spreads = {point: max(map(_spread, halves)) for point, halves in before.items()}
+    usual = min(median(spreads.values()), 1)
+    by_size = [
+        [
+            SizeChange(point[-1], min(old), median_low(new), LEAST_CHANGE + max(usual, spreads[point]))
+            for old, new in zip(halves, after[point], strict=False)
+        ]
+        for point, halves in before.items()
+    ]
+
+    def loss(size: SizeChange) -> float:
+        """Return it in multiples of the noise."""
+        return size.slowdown / size.noise if size.after_us - size.before_us > jitter else 0
+
+    def gain(size: SizeChange) -> float:
+        return (size.before_us / size.after_us - 1) / size.noise if size.before_us - size.after_us > jitter else 0
+
+    in_both_halves = _lasting([min(halves, key=loss) for halves in by_size], loss)
+    slower = in_both_halves or _in_one_half([max(halves, key=loss) for halves in by_size], loss)
+    change.sizes = slower or _lasting([min(halves, key=gain) for halves in by_size], gain)
+    change.verdict = "slower" if slower else "faster" if change.sizes else "same"
 
 
 def _compare_metrics(change: CaseChange, before: Sequence[Metric], after: Sequence[Metric]) -> None:
@@ -83,22 +123,30 @@ def _compare_metrics(change: CaseChange, before: Sequence[Metric], after: Sequen
     change.detail = ", ".join(f"{now[old.name]}, from {old.value:.4g}" for old in worse or moved)
 
 
-def _times(case: CaseResult) -> dict[Point, list[float]]:
-    """Each size's time in each repeat. With one repeat, its two halves stand in."""
-    times: dict[Point, list[float]] = {}
+def _times(case: CaseResult) -> Times:
+    times: Times = {}
     for row in (row for table in (case.table, *case.repeats) for row in table if row.size and row.time_us):
-        samples = [row.time_us] if case.repeats else [half.time_us for half in row.halves]
-        times.setdefault((row.type, row.redop, row.root, row.size), []).extend(samples)
+        halves = times.setdefault((row.type, row.redop, row.root, row.size), [[] for _ in row.halves])
+        for samples, half in zip(halves, row.halves, strict=False):
+            samples.append(half.time_us)
     return times
 
 
 def _spread(times: list[float]) -> float:
-    """How far the typical time is from the best, which is the one that we compare."""
+    """How far the typical time is from the best."""
     return median(times) / min(times) - 1
 
 
-def _lasting(sizes: list[SizeChange], excess: list[float]) -> list[SizeChange]:
+def _in_one_half(sizes: list[SizeChange], loss: Callable[[SizeChange], float]) -> list[SizeChange]:
+    """Return the losses that cannot be one hiccup: twice the noise, at neighbouring sizes."""
+    large = [loss(size) > 2 for size in sizes]
+    padded = [len(sizes) == 1, *large, False]
+    return [size for index, size in enumerate(sizes) if large[index] and (padded[index] or padded[index + 2])]
+
+
+def _lasting(sizes: list[SizeChange], in_noises: Callable[[SizeChange], float]) -> list[SizeChange]:
     """Return the sizes beyond the noise, less those that stand alone and only just."""
+    excess = list(map(in_noises, sizes))
     padded = [0.0, *excess, excess[-1]]
     return [
         size
@@ -119,15 +167,26 @@ def _changes(before: Run, after: Run) -> Iterator[str]:
         for host in before.hosts.keys() & after.hosts
     }
     yield from folded_lines({host: text for host, text in sorted(facts.items()) if text}).splitlines()
-    old, new = (
-        {f"{build.name} commit": build.commit[:12] + (" (quick)" if build.only_funcs else "") for build in run.builds}
-        for run in (before, after)
-    )
-    yield from _differences(old, new)
+    yield from _build_changes(before, after)
+    if before.provision and after.provision and before.provision != after.provision:
+        yield "the uploads or set-up steps"
     cases = {case.title: case for case in before.cases}
     for case in after.cases:
         if earlier := cases.get(case.title):
             yield from _differences(_settings(earlier), _settings(case))
+
+
+def _build_changes(before: Run, after: Run) -> Iterator[str]:
+    def version(build: BuildRecord) -> str:
+        commit, plus, edits = build.commit.partition("+")
+        return commit[:12] + plus + edits + (" (quick)" if build.only_funcs else "")
+
+    old, new = ({f"{build.name} commit": version(build) for build in run.builds} for run in (before, after))
+    yield from _differences(old, new)
+    keys = {build.key for build in before.builds}
+    for build in after.builds:
+        if build.key not in keys and old.get(f"{build.name} commit") == version(build):
+            yield f"{build.name}: other edits, flags or tools, at the same commit"
 
 
 def _settings(case: CaseResult) -> dict[str, str]:

@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from clusterkit.errors import InputError
 from clusterkit.results import record
-from clusterkit.results.ceiling import Ceiling, Hardware, dips, for_measured_group, grade
-from clusterkit.results.judge import Finding, judge_file, slow_path, used_tcp
+from clusterkit.results.ceiling import Ceiling, Hardware, beyond_hardware, dips, for_measured_group, grade
+from clusterkit.results.judge import Finding, judge_file, slow_path, unknown_error_lines, used_tcp
 from clusterkit.results.log import LogReader, Output
 from clusterkit.secrets import mask
 
@@ -99,6 +99,8 @@ def peak(output: Output) -> float | None:
 
 
 def _from_output(source: str, output: Output, finding: Finding | None, facts: KnownFacts) -> Explanation:
+    hardware = _hardware(output, facts)
+    finding = finding or (beyond_hardware(hardware, output.rows) if hardware else None)
     # Only with RDMA NICs is TCP a failure. Without that knowledge it is worth a mention.
     failed = finding is not None or bool(facts.nics and used_tcp(output) and slow_path(output))
     finding = finding or slow_path(output)
@@ -111,29 +113,37 @@ def _from_output(source: str, output: Output, finding: Finding | None, facts: Kn
         source=source,
         device=device_of(output),
         validated=was_validated(output),
-        ceiling=_ceiling(output, facts) if output.rows and not failed else None,
+        ceiling=_ceiling(output, hardware, facts) if output.rows and not failed else None,
         dips=[] if failed else dips(output.rows),
         counters=output.counters,
     )
     if finding:
         explanation.cause, explanation.host, explanation.summary = finding.cause, finding.host, finding.summary
         explanation.evidence, explanation.advice = list(map(mask, finding.evidence)), finding.advice
+    if not failed:
+        explanation.evidence = [*explanation.evidence, *unknown_error_lines(output)]
     return explanation
 
 
-def _ceiling(output: Output, facts: KnownFacts) -> Ceiling:
+def _ceiling(output: Output, hardware: Hardware | None, facts: KnownFacts) -> Ceiling:
+    program = facts.collective or output.program
+    if not (hardware and program):
+        missing = "--collective" if hardware else "--nodes, --gpus-per-node and --collective"
+        return Ceiling(None, f"unknown: the log does not say all that is needed; give {missing}")
+    return grade(hardware, program, {}, output.rows)
+
+
+def _hardware(output: Output, facts: KnownFacts) -> Hardware | None:
     nodes = facts.nodes or len(output.hosts)
     each = facts.gpus_per_node or (nodes and len(output.ranks) // nodes)
-    program = facts.collective or output.program
-    if not (nodes and each and program):
-        missing = "--collective" if nodes and each else "--nodes, --gpus-per-node and --collective"
-        return Ceiling(None, f"unknown: the log does not say all that is needed; give {missing}")
+    if not (nodes and each):
+        return None
     gpu = facts.gpu or (output.ranks[0].device if device_of(output) == "gpu" else None)
     hardware = Hardware(nodes=nodes, ranks_per_node=each, gpu=gpu, nics=facts.nics, nic_gbps=facts.nic_gbps)
     in_a_rack = bool(re.search(r"(?i)GB[23]00", gpu or "")) and nodes * each <= _GPUS_IN_A_RACK
     by_network = output.routes & {"via NET/Socket", "via NET/IB"}
     hardware.nvlink_between_hosts = (in_a_rack or "via P2P/MNNVL" in output.routes) and not by_network
-    return grade(for_measured_group(hardware, output), program, {}, output.rows)
+    return for_measured_group(hardware, output)
 
 
 def _from_record(path: Path) -> Iterator[Explanation]:

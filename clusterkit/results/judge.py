@@ -1,9 +1,11 @@
 """One judge for `run` and `explain`. A pass needs positive evidence."""
 
 import ipaddress
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from clusterkit.console import counted, size_text
 from clusterkit.hosts.names import fold, group
@@ -11,9 +13,11 @@ from clusterkit.plans.model import Case
 from clusterkit.plans.sweep import Sweep, flags_of
 from clusterkit.results.causes import causes
 from clusterkit.results.log import Hit, Output
+from clusterkit.results.table import Row
 
 _FEWEST_TYPES, _FEWEST_OPERATIONS = 9, 4  # that `all` has meant, in any release
 _REDUCING = ("all_reduce", "reduce")
+_BEYOND_ANY_LINK = 5000  # GB/s; NVLink 5 carries 900
 
 
 @dataclass
@@ -35,7 +39,9 @@ class Finding:
 
 def judge_log(output: Output) -> Finding | None:
     """Judge a run of which only its output is known."""
-    if output.fatal or output.exit_status or fatal_sign(output):
+    # A test that exits 0 may well print the errors that it provokes.
+    exited_well = output.exit_status == 0 and not (output.rows or output.headers)
+    if output.exit_status or fatal_sign(output) or (output.has_fatal_error and not exited_well):
         return wrong_values(output) or explain_failure(output)
     if not (output.rows or output.headers):
         if output.gtest.get("FAILED"):
@@ -44,7 +50,7 @@ def judge_log(output: Output) -> Finding | None:
             return None if output.gtest.get("PASSED") else Finding("no-tests", "no test passed")
         if output.exit_status == 0 and not (output.title or "").endswith("_perf"):
             return None
-    if finding := wrong_values(output) or _ran_alone(output):
+    if finding := wrong_values(output) or _ran_alone(output) or _impossible_figures(output):
         return finding
     if not output.finished:
         stopped = bool(output.rows or output.headers or output.ranks or output.has_heading)
@@ -59,8 +65,8 @@ def judge_table(outputs: Sequence[Output], case: Case, hostnames: Sequence[str])
     planned = [ranks * sweep.gpus_per_rank for ranks in case.ranks_by_node()]
     if finding := next(filter(None, map(wrong_values, outputs)), None):
         return finding
-    if any(each.fatal for each in outputs):
-        return explain_failure(outputs[-1] if outputs[-1].fatal else output)
+    if failed := [each for each in outputs if each.has_fatal_error]:
+        return explain_failure(failed[-1])
     if case.ranks > 1 and (len(outputs) > 1 or _ran_alone(output) or len(output.ranks) == sweep.gpus_per_rank):
         return Finding("ranks-run-alone", evidence=[f"{case.ranks} processes were started"])
     if output.measured_ranks != output.ranks and not any(name.startswith("NCCL_TESTS_SPLIT") for name in case.env):
@@ -78,7 +84,7 @@ def judge_table(outputs: Sequence[Output], case: Case, hostnames: Sequence[str])
         return Finding("wrong-placement", f"{summary}; the plan has {sum(planned)} on {len(hostnames)}", blamed)
     if ran.keys() != wanted.keys():
         return Finding("wrong-placement", f"the ranks ran on {fold(ran)}, not on {fold(wanted)}")
-    return _incomplete(output, expected_rows(case, output.size_limit))
+    return _impossible_figures(output) or _incomplete(output, expected_rows(case, output.size_limit))
 
 
 def expected_rows(case: Case, size_limit: int | None) -> int:
@@ -95,6 +101,26 @@ def _incomplete(output: Output, expected: int) -> Finding | None:
         return Finding("incomplete-results", f"{counted(len(output.rows), 'row')} of the {max(expected, 1)} asked for")
     if output.below_minimum:
         return Finding("low-bandwidth", "the average is below NCCL_TESTS_MIN_BW")
+    return None
+
+
+def _impossible_figures(output: Output) -> Finding | None:
+    def sizes(listed: Sequence[int]) -> str:
+        return ", ".join(map(size_text, listed[:12]))
+
+    if output.unreadable:
+        return Finding("impossible-results", f"a figure is not a number at {sizes(output.unreadable)}")
+    timeless = [row.size for row in output.rows if row.size and not row.time_us]
+    if timeless and len(output.measured_ranks) != 1:
+        return Finding("impossible-results", f"no time passed at {sizes(timeless)}")
+    return too_fast(output.rows, _BEYOND_ANY_LINK, "any link")
+
+
+def too_fast(rows: Sequence[Row], most: float, limited_by: str) -> Finding | None:
+    fastest = max(rows, key=lambda row: row.busbw, default=None)
+    if fastest and fastest.busbw > most:
+        rate = f"{fastest.busbw:g} GB/s at {size_text(fastest.size)}"
+        return Finding("impossible-results", f"{rate} is far more than {limited_by} can carry")
     return None
 
 
@@ -115,10 +141,22 @@ def _ran_alone(output: Output) -> Finding | None:
     halves = [half for row in output.rows for half in row.halves]
     # A bus bandwidth of 0 beside a real rate means a communicator of one. That is right only if one was meant.
     silent = any(half.algbw > 0.05 for half in halves) and not any(half.busbw for half in halves)
-    repeated = output.headers > 1 or sum(rank.rank == 0 for rank in output.ranks) > 1
-    if repeated or (silent and len(output.measured_ranks) != 1):
-        return Finding("ranks-run-alone", evidence=["the header is repeated" if repeated else "every busbw is 0"])
+    if output.headers > 1 or sum(rank.rank == 0 for rank in output.ranks) > 1:
+        return Finding("ranks-run-alone", evidence=["the header is repeated"])
+    if output.footers > 1:
+        return Finding("ranks-run-alone", evidence=["the footer is repeated"])
+    if not output.headers and _has_each_size_twice(output.rows):
+        return Finding("ranks-run-alone", evidence=["the rows of several jobs are mixed"])
+    if silent and len(output.measured_ranks) != 1:
+        return Finding("ranks-run-alone", evidence=["every busbw is 0"])
     return None
+
+
+def _has_each_size_twice(rows: Sequence[Row]) -> bool:
+    """Tell mixed tables from one that repeats its whole sweep, as -N does."""
+    points = [(row.size, row.type, row.redop, row.root) for row in rows if row.size]
+    doubled = {first for first, second in pairwise(points) if first == second}
+    return len(doubled) > 1 and len(doubled) > len(set(points)) / 2
 
 
 def judge_file(outputs: Sequence[Output]) -> list[Finding | None]:
@@ -135,12 +173,32 @@ def judge_file(outputs: Sequence[Output]) -> list[Finding | None]:
 
 
 def explain_failure(output: Output, *, hung: bool = False) -> Finding:
-    """Return the cause of a run that is known to have failed: the most specific sign, then the earliest."""
+    """Return the cause of a run that is known to have failed, with any error lines that match no cause."""
+    finding = _likeliest_cause(output, hung=hung)
+    finding.evidence += [line for line in unknown_error_lines(output) if line not in finding.evidence]
+    return finding
+
+
+def unknown_error_lines(output: Output) -> list[str]:
+    """Return a few of them, the last to stop the run first, and each message once though many ranks print it."""
+    unknown = set(output.unknown_errors)
+    by_message: dict[str, str] = {}
+    for hit in (*filter(unknown.__contains__, output.last_errors), *output.unknown_errors):
+        by_message.setdefault(re.sub(r".*NCCL WARN|\d+", "", hit.line), hit.line)
+    return list(by_message.values())[:5]
+
+
+def _likeliest_cause(output: Output, *, hung: bool) -> Finding:
+    """Choose the most specific sign, then the earliest."""
     hits = [hit for hit in output.hits.values() if not causes()[hit.cause].finishes]
     heaviest = max((causes()[hit.cause].weight for hit in hits), default=0)
     if hung and heaviest <= 1 and not any(hit.cause == "remote-peer-lost" for hit in hits):
         iommu = [hit for hit in output.hits.values() if hit.cause == "rocm-iommu"]
-        return _from_hits(output, iommu) if iommu else Finding("hang", f"the output stopped {phase(output)}")
+        if iommu:
+            return _from_hits(output, iommu)
+        if any(hit.cause == "unclassified" for hit in output.last_errors):
+            return _unclassified(output, f"the output stopped {phase(output)}, at an error that is not known")
+        return Finding("hang", f"the output stopped {phase(output)}")
     if heaviest < 2 and (odd := _disagreement(output)):
         return odd
     hits = [hit for hit in hits if causes()[hit.cause].weight == heaviest]
@@ -159,9 +217,14 @@ def explain_failure(output: Output, *, hung: bool = False) -> Finding:
         return _from_hits(output, warnings)
     if used_tcp(output) and not output.fatal:
         return Finding("socket-fallback")
-    reporters = {hit.reporter for hit in output.fatal if hit.reporter}
-    lone = reporters.pop() if len(reporters) == 1 and len(output.hosts) <= 1 else None
-    return Finding("unclassified", host=lone, evidence=[hit.line for hit in output.fatal[:3]])
+    return _unclassified(output)
+
+
+def _unclassified(output: Output, summary: str = "") -> Finding:
+    """Name the host if every failing line is its own."""
+    reporters = {hit.reporter for hit in (*output.fatal, *output.last_errors) if hit.reporter}
+    lone = reporters.pop() if len(reporters) == 1 else None
+    return Finding("unclassified", summary, lone, [hit.line for hit in output.fatal[:3]])
 
 
 def _from_hits(output: Output, hits: list[Hit]) -> Finding:

@@ -2,15 +2,16 @@
 
 import codecs
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from clusterkit.plans.sweep import Sweep
-from clusterkit.results.causes import Sign, signs
+from clusterkit.results.causes import Sign, causes, signs
 from clusterkit.results.table import Row, RowReader
+from clusterkit.secrets import mask
 
 CASE_MARK, EXIT_MARK = "# clusterkit case: ", "# clusterkit exit: "  # what exported scripts print
 _LONGEST_LINE = 1 << 16
-_MOST_HITS = 10_000
+_MOST_HITS, _MOST_ERRORS = 10_000, 1000
 _HOST = r"[\w.-]{1,255}"
 _PREFIXES = r"(?:\[[^\]\n]{0,200}\](?:<std(?:out|err)>:)? ?| {0,8}\d{1,6}: |[\w.:-]{1,255}(?:Z|:) ){1,3}"
 # Most of a debug log. Dropping these in one pass is what makes a gigabyte quick.
@@ -22,13 +23,30 @@ _DECORATION = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\[[^\]\s]{0,200},\d+\](?:\[[^\
 _MESSAGE = re.compile(r":\d+:\d+ \[-?\d+\] |: Test \w+ (?:failure|\()|: Test timeout")
 _REPORTER = re.compile(
     rf"(?<![\w.-])({_HOST})(?::\d+:\d+ \[|: Test \w+ | pid \d+: Test)|\[({_HOST}):\d+(?::\d+)?\]|^\s*({_HOST}) kernel:"
+    rf"|srun: error: ({_HOST}): task"
 )
 _GLUE = re.compile(r"(?:-?\d+(?:\.\d+)?(?:e[+-]\d+)?\*?|A|sum|prod|min|max|avg|none|float|half|double)(?=[A-Za-z])")
 _FATAL = re.compile(
-    r"Test (?:\w+ )?failure|Test timeout|(?<!WARN )\b(?:NCCL|Cuda) failure \S+:\d+|exited with non-zero status"
-    r"|exited on signal|srun: error|Segmentation fault|MPI_ABORT was invoked|Primary job +terminated"
+    r"Test (?:\w+ )?failure|Test timeout|(?<!WARN )\b(?:NCCL|Cuda) failure \S+:\d+"
+    # launchers and schedulers
+    r"|exited with non-zero status|exited on signal|srun: error|MPI_ABORT was invoked|Primary job +terminated"
+    r"|(?:ORTE|PRTE) (?:was unable|has lost)|BAD TERMINATION| CANCELLED AT |oom[-_]kill"
+    # crashes
+    r"|Segmentation fault|Bus error|core dumped|(?:Caught|received) signal|(?:^|\d )Killed\b|symbol lookup error"
+    r"|version `\S+' not found|terminate called|Traceback \(most recent|[a-z]Error: |(?:CUDA|HIP) error"
+    r"|Fatal error|Abort\(\d+\)|NVRM: Xid|Got completion"
+    # PyTorch
+    r"|Watchdog caught|\[E\d* [^\]]{0,100}\.cpp:\d+\]|Root Cause \(first|Signal \d+ \(SIG"
 )
-_FATAL_HINTS = ("failure", "timeout", "exited", "srun:", "Segm", "MPI_ABORT", "Primary job")
+_ERROR = re.compile(r"NCCL WARN +\S|\b(?:ERROR|FATAL)\b|(?i:\b(?:error|fatal) ?:)")
+# Text without any of these is not searched for either.
+_ERROR_HINTS = (
+    *("rror", "ERROR", "atal", "FATAL", "WARN", "failure", "timeout", "signal", "terminate", "TERMINATION", "ABORT"),
+    *("exited", "RTE ", "CANCELLED", "oom", "Segm", "core dumped", "Killed", "not found", "Traceback", "Watchdog"),
+    *("Abort(", "Xid", "[E", "Root Cause", "Signal", "Got completion"),
+)
+# These say nothing against the host that they name: the launcher's own, and its word on the ranks that it ended.
+_NO_REPORTER = re.compile(r"PMIX ERROR|[OP]RTE[_ ]ERROR|srun: error.*(?:Terminated|Killed)")
 _DIED = re.compile(
     r"process rank \d+ with PID \d+ on node (?P<host>\S+) exited on"
     r"|srun: error: (?P<node>[\w.-]+): tasks? [\d,-]+: (?:Killed|Segm|Abort|Bus)"
@@ -47,6 +65,7 @@ class Hit:
     line: str
     reporter: str | None
     named: str | None = None
+    fatal: bool = False  # no run survives it
 
 
 @dataclass(frozen=True)
@@ -70,12 +89,16 @@ class Output:
     has_heading: bool = False
     ranks: list[RankLine] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
+    unreadable: list[int] = field(default_factory=list)  # sizes whose row holds nan, inf, N/A or a negative figure
+    footers: int = 0
     out_of_bounds: int | None = None
     avg_busbw: float | None = None
     below_minimum: bool = False
     exit_status: int | None = None
     hits: dict[tuple[str, str | None, str | None], Hit] = field(default_factory=dict)
     fatal: list[Hit] = field(default_factory=list)
+    unknown_errors: list[Hit] = field(default_factory=list)  # error lines that match no cause
+    last_errors: list[Hit] = field(default_factory=list)  # all that came after the last sign of progress
     killed: Hit | None = None
     versions: dict[str, str] = field(default_factory=dict)
     networks: dict[str, str] = field(default_factory=dict)
@@ -88,6 +111,10 @@ class Output:
         return self.out_of_bounds is not None or self.avg_busbw is not None
 
     @property
+    def has_fatal_error(self) -> bool:
+        return bool(self.fatal) or any(hit.fatal for hit in self.hits.values())
+
+    @property
     def hosts(self) -> list[str]:
         return list(dict.fromkeys(rank.host for rank in self.ranks))
 
@@ -98,7 +125,10 @@ class Output:
 
     def add_evidence(self, other: "Output") -> None:
         """Take in what a debug file or kernel log shows."""
-        self.hits = other.hits | self.hits
+        self.hits = {key: replace(hit, fatal=False) for key, hit in other.hits.items()} | self.hits
+        warnings = [hit for hit in other.unknown_errors if "NCCL WARN" in hit.line]
+        self.unknown_errors += warnings
+        self.last_errors += [] if self.rows else warnings  # their order against the rows is not known
         self.versions |= other.versions
         self.networks |= other.networks
         self.routes |= other.routes
@@ -141,7 +171,7 @@ class LogReader:
             text = _DECORATION.sub("", text)
         rest = _DECORATION.sub("", _CHATTER.sub("", text))
         present = [sign for sign in signs() if sign.text in rest]
-        troubled = any(hint in rest for hint in _FATAL_HINTS)
+        troubled = any(hint in rest for hint in _ERROR_HINTS)
         before = self.output
         for line in rest.split("\n"):
             if line:
@@ -168,21 +198,28 @@ class LogReader:
     def _line(self, line: str, present: list[Sign], *, troubled: bool) -> None:
         cells, message = self._split(line)
         if cells and (row := self._rows.feed(cells)):
-            if self.output.finished:
-                self._begin(self.output.title)
-            self.output.rows.append(row)
+            self._row(row)
         elif not message:
             self._structure(line)
         message = message or line
         if " NCCL INFO " in message:
             return
-        for sign in present:
-            if found := sign.match(message):
-                self._hit(
-                    Hit(sign.cause, message.strip()[:500], self._reporter(message), found.groupdict().get("host"))
-                )
+        matches = [(sign, found) for sign in present if (found := sign.match(message))]
+        for sign, found in matches:
+            self._sign(sign, message, found.groupdict().get("host"))
         if troubled:
-            self._trouble(message)
+            self._trouble(message, is_known=bool(matches))
+
+    def _row(self, row: Row) -> None:
+        output = self.output
+        is_readable = self._rows.is_readable
+        # Jobs that print side by side each end with the same size, and one's footer may come before another's row.
+        if output.finished and [earlier.size for earlier in output.rows[-1:]] != [row.size]:
+            output = self._begin(output.title)
+        output.rows.append(row)
+        output.last_errors = []
+        if row.size and not is_readable:
+            output.unreadable.append(row.size)
 
     def _split(self, line: str) -> tuple[str, str]:
         """Return a row's cells, and a message that is glued to them."""
@@ -205,12 +242,13 @@ class LogReader:
             if output.finished:
                 output = self._begin(output.title)
             output.ranks.append(RankLine(int(rank[1]), rank[3], rank[4].strip(), int(rank[2] or 0)))
+            output.last_errors = []
             self._hosts.add(rank[3])
         elif "busbw" in line and "algbw" in line:
             if output.finished:
                 output = self._begin(output.title)
             self._rows.set_heading(line)
-            output.has_heading = True
+            output.has_heading, output.last_errors = True, []
         elif "minBytes" in line and (settings := _SETTINGS.search(line)):
             output = self._next_run()
             first, last, step = map(int, settings.groups()[:3])
@@ -221,6 +259,7 @@ class LogReader:
             self._next_run().program = line.rpartition(" starting: ")[2].strip()
         elif "Out of bounds" in line and (footer := re.search(r"values *: *(\d+)", line)):
             output.out_of_bounds = (output.out_of_bounds or 0) + (int(footer[1]) or "FAILED" in line)
+            output.footers += 1
         elif "Avg bus" in line and (footer := re.search(r"width *: *(\d+(?:\.\d+)?(?:e[+-]\d\d?)?)", line)):
             output.avg_busbw, output.below_minimum = float(footer[1]), "FAILED" in line
         elif "Reducing maxBytes" in line and (limit := re.search(r"to (\d+)", line)):
@@ -233,7 +272,7 @@ class LogReader:
             output.gtest[summary[1]] = output.gtest.get(summary[1], 0) + int(summary[2])
         elif "Node:" in line and self._last_hit and (node := re.search(r"Node: +(\S+)", line)):
             output.hits.pop((self._last_hit.cause, None, None), None)
-            self._hit(Hit(self._last_hit.cause, self._last_hit.line, node[1]))
+            self._hit(replace(self._last_hit, reporter=node[1]))
         elif self._counter_host or "NET_COUNTER_TABLE" in line:
             self._counter_line(line)
 
@@ -250,16 +289,34 @@ class LogReader:
                     if increase.isdecimal():
                         totals[name] = totals.get(name, 0) + float(increase)
 
-    def _trouble(self, line: str) -> None:
-        output = self.output
-        if _FATAL.search(line) and len(output.fatal) < _MOST_HITS:
-            output.fatal.append(Hit("unclassified", line.strip()[:500], self._reporter(line)))
+    def _sign(self, sign: Sign, line: str, named: str | None) -> None:
+        output, cause = self.output, causes()[sign.cause]
+        if cause.ends_the_job and any(hit.reporter or not _NO_REPORTER.search(hit.line) for hit in output.last_errors):
+            return  # it follows from the error before it
+        # NCCL warns of much that it then works around, but only between a table's header and its end.
+        has_begun = output.headers or output.ranks or output.rows
+        may_recover = cause.survivable or ("NCCL WARN" in line and cause.weight < (3 if has_begun else 2))
+        is_fatal = not cause.finishes and (not may_recover or (output.finished and cause.weight > 1))
+        hit = Hit(sign.cause, _shown(line), self._reporter(line), named, is_fatal)
+        self._hit(hit)
+        if not cause.finishes:
+            _keep(output.last_errors, hit)
+
+    def _trouble(self, line: str, *, is_known: bool) -> None:
+        output, is_fatal = self.output, bool(_FATAL.search(line))
+        if not (is_fatal or (not is_known and _ERROR.search(line))):
+            return
+        hit = Hit("unclassified", _shown(line), None if _NO_REPORTER.search(line) else self._reporter(line))
+        _keep(output.fatal if is_fatal else output.unknown_errors, hit)
+        if not is_known:
+            _keep(output.last_errors, hit)
         if not output.killed and (died := _DIED.search(line)):
-            output.killed = Hit("unclassified", line.strip()[:500], died["host"] or died["node"])
+            output.killed = replace(hit, reporter=died["host"] or died["node"])
 
     def _hit(self, hit: Hit) -> None:
-        if len(self.output.hits) < _MOST_HITS:
-            self.output.hits.setdefault((hit.cause, hit.reporter, hit.named), hit)
+        hits, key = self.output.hits, (hit.cause, hit.reporter, hit.named)
+        if hit.fatal > hits[key].fatal if key in hits else len(hits) < _MOST_HITS:
+            hits[key] = hit
         self._last_hit = hit if hit.cause == "binary-missing" else None
 
     def _reporter(self, line: str) -> str | None:
@@ -270,15 +327,25 @@ class LogReader:
         """Take a header. It starts a run, unless the last has hardly begun: then several ranks each think they are
         the first."""
         output = self.output
-        return self._begin(output.title) if output.rows or output.finished or output.fatal else output
+        has_ended = output.rows or output.finished or output.fatal or (output.ranks and output.last_errors)
+        return self._begin(output.title) if has_ended else output
 
     def _begin(self, title: str | None) -> Output:
         output = self.output
-        if not (output.title or output.rows or output.finished or output.fatal or output.headers):
+        if not (output.title or output.rows or output.finished or output.has_fatal_error or output.headers):
             self.outputs.pop()
         self.outputs.append(Output(title=title))
         self._rows = RowReader()
         return self.output
+
+
+def _shown(line: str) -> str:
+    return mask(line.strip())[:500]  # in this order, or half a secret could stay
+
+
+def _keep(hits: list[Hit], hit: Hit) -> None:
+    if len(hits) < _MOST_ERRORS:
+        hits.append(hit)
 
 
 def read_bytes(data: bytes, host: str | None = None) -> list[Output]:

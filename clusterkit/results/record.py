@@ -1,8 +1,11 @@
 """The record of a run: run.json. Later releases must open what this one writes, so only add fields, with defaults."""
 
+import fcntl
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -10,8 +13,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from clusterkit.console import size_text
-from clusterkit.errors import InputError
+from clusterkit.console import say, size_text
+from clusterkit.errors import ClusterError, InputError
 from clusterkit.results.ceiling import Ceiling
 from clusterkit.results.judge import Finding
 from clusterkit.results.metrics import Metric
@@ -20,7 +23,11 @@ from clusterkit.secrets import mask
 
 FORMAT = 1
 RUNS = Path("runs")
-RECORD = "run.json"
+RECORD, PAGE, BASELINE, LOCK = "run.json", "report.html", "baseline-run.json", ".run.lock"
+GOOD_HOSTS, EXCLUDE_LIST, UNTESTED_LINKS = "good-hosts", "slurm-exclude", "untested-links"
+_REPLACED = (PAGE, BASELINE, GOOD_HOSTS, EXCLUDE_LIST, UNTESTED_LINKS)
+WRITTEN = (RECORD, LOCK, "logs", *_REPLACED)  # all that a run may put in its folder
+OTHER_OUTPUT = ((RUNS.name, "builds"), (RUNS.name, "detached"))
 Status = Literal["pass", "fail", "timeout", "skip", "not-run"]
 
 
@@ -34,6 +41,7 @@ class CaseResult(Struct, kw_only=True):
     peak_busbw: float | None = None
     log: str | None = None
     host: str | None = None  # to blame
+    failed_hosts: dict[str, list[str]] = {}  # each host whose ranks failed, with their last lines
     summary: str = ""
     evidence: list[str] = []
     advice: str = ""
@@ -136,7 +144,7 @@ class SizeChange(Struct):
 
 class CaseChange(Struct):
     title: str
-    verdict: Literal["same", "faster", "slower", "broken", "missing", "mended", "new"]
+    verdict: Literal["same", "faster", "slower", "broken", "missing", "mended", "new", "not selected", "not comparable"]
     before_busbw: float | None = None
     after_busbw: float | None = None
     sizes: list[SizeChange] = []
@@ -149,7 +157,7 @@ class CaseChange(Struct):
 
     @property
     def is_regression(self) -> bool:
-        return self.verdict in ("slower", "broken", "missing")
+        return self.verdict in ("slower", "broken", "missing", "not comparable")
 
 
 class Comparison(Struct):
@@ -178,12 +186,15 @@ class Run(Struct, kw_only=True):
     format: int = FORMAT
     plan: str = ""
     options: dict[str, str | bool] = {}  # the chain's, as they were given
+    run_options: dict[str, int | bool] = {}  # those of `run`, which a resumed run keeps
     system: str | None = None
     rehearsal: bool = False
     started: str = ""
     finished: str | None = None
     version: str = ""
     digest: str = ""
+    provision: str = ""  # a digest of the uploads' contents and the set-up steps
+    not_selected: list[str] = []  # the plan's cases that --suite and --case left out
     resolved_plan: dict[str, Any] = {}
     hosts: dict[str, dict[str, str]] = {}
     unusable_hosts: dict[str, str] = {}
@@ -225,6 +236,8 @@ def _run_reasons(run: Run) -> Iterator[Reason]:
             yield Reason("case", case.title, case.summary or case.status)
     for host, problem in run.unusable_hosts.items():
         yield Reason("host", f"{host} was not tested", problem)
+    if run.run_options.get("baseline") and not run.baseline:
+        yield Reason("run", "the run", "it ended before it was compared with its baseline")
     for change in run.baseline.cases if run.baseline else []:
         if change.is_regression:
             detail = change.explanation or "it is not in this run"
@@ -246,10 +259,33 @@ def now() -> str:
     return datetime.now().astimezone().isoformat(timespec="seconds")
 
 
+def is_record(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.match(rb'\{"format":\d+,"plan":', file.read(32)))
+
+
 def require_unused(folder: str) -> None:
-    """Refuse a folder that holds a run."""
+    """Refuse a folder in which a run would replace something."""
     if Path(folder, RECORD).exists():
         raise InputError(f"{folder} already holds a run; choose another --out, or go on with it by --resume")
+    if name := next((name for name in _REPLACED if os.path.lexists(Path(folder, name))), None):
+        raise InputError(f"{Path(folder, name)} is there, and a run may replace it; choose another --out")
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    """Keep the folder for one live run."""
+    with (folder / LOCK).open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if not wait:
+                raise ClusterError(f"the run in {folder} is still going") from None
+            say(f"the run in {folder} is still going; waiting")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def new_folder(name: str, wanted: str | None) -> Path:
@@ -269,7 +305,7 @@ def new_folder(name: str, wanted: str | None) -> Path:
             return folder
 
 
-def save(run: Run, folder: Path) -> None:
+def save(run: Run, folder: Path, name: str = RECORD) -> None:
     run.decide()
     draft = folder / f".{RECORD}.new"
     try:
@@ -277,7 +313,7 @@ def save(run: Run, folder: Path) -> None:
             file.write(msgspec.json.encode(run))
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(folder / RECORD)
+        draft.replace(folder / name)
     except OSError as error:
         draft.unlink(missing_ok=True)
         raise InputError(f"{folder}: cannot write the record: {error.strerror}") from None

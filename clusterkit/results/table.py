@@ -45,6 +45,7 @@ class RowReader:
     def __init__(self) -> None:
         self.heading: list[str] = []
         self.milliseconds = False
+        self.is_readable = True  # whether all figures of the last row were numbers that a measurement can give
         self._lead: tuple[str, ...] | None = None
         self._cells: list[str] = []
 
@@ -75,6 +76,8 @@ class RowReader:
         assert self._lead
         (size, count, kind, redop), self._lead = self._lead, None
         starts = range(has_root, has_root + halves * width, width)
+        checks = [cells[at + 3] for at in starts if cells[at + 3] != "N/A"]
+        self.is_readable = all(map(_is_figure, [*(cell for at in starts for cell in cells[at : at + 3]), *checks]))
         root = int(_number(cells[0])) if has_root else None
         return Row(int(size), int(count), kind, redop, root, [self._half(*cells[at : at + 4]) for at in starts])
 
@@ -83,6 +86,10 @@ class RowReader:
         counts = "#wrong" in self.heading if self.heading else not re.fullmatch(r"\de[+-]\d+\*?", check)
         wrong = None if check == "N/A" else _number(check) if counts else float(check.endswith("*"))
         return Half(_number(time) * (1000 if self.milliseconds else 1), _number(algbw), _number(busbw), wrong)
+
+
+def _is_figure(cell: str) -> bool:
+    return not cell.startswith("N/A") and 0 <= float(cell.rstrip("*")) < _LARGEST
 
 
 def _number(cell: str) -> float:

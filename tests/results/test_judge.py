@@ -111,7 +111,9 @@ def test_the_host_with_another_transport_is_blamed():
 
 
 def test_with_no_evidence_there_is_no_guess():
-    assert judge(header() + "node01: Test NCCL failure a.cu:1 'unhandled system error'\n") == ("unclassified", None)
+    assert judge(header() + "node01: Test NCCL failure a.cu:1 'unhandled system error'\n") == ("unclassified", "node01")
+    everywhere = "".join(f"node0{n}: Test NCCL failure a.cu:1 'unhandled system error'\n" for n in (1, 2))
+    assert judge(header() + everywhere) == ("unclassified", None)
     assert judge(header() + row(1024)) == ("hang", None)
     assert judge(NOISE + header() + row(1024)) == ("rocm-iommu", "node01")
 
