@@ -3,14 +3,16 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from clusterkit.build.compiler_cache import lent_folder
 from clusterkit.build.recipe import BuildTask
-from clusterkit.build.source import MANIFEST, Source
+from clusterkit.build.source import Source
 from clusterkit.deploy.naming import digest
 from clusterkit.facts.gpus import VENDORS, vendor_of
 from clusterkit.facts.system import Toolchain
-from clusterkit.remote.quoting import exports, join, quote
+from clusterkit.remote.quoting import exports, in_new_shell, quote
 from clusterkit.scripts import script
 
 SCRIPTS = Path(__file__).parent
@@ -32,6 +34,14 @@ def toolchain_variables(task: BuildTask, targets: Sequence[str], toolchain: Tool
 
 
 @dataclass(frozen=True)
+class Surroundings:
+    """Digests of what the plan does to a node before it compiles."""
+
+    settings: str  # the container's, `init`, the set-up steps and the uploads' names
+    uploads: str
+
+
+@dataclass(frozen=True)
 class Artifact:
     task: BuildTask
     source: Source
@@ -39,23 +49,24 @@ class Artifact:
     toolchain: Toolchain
     platform: tuple[str, ...]
     needs: Mapping[str, "Artifact"]
+    surroundings: Surroundings
 
     @property
     def _configuration(self) -> str:
-        """A digest of all that affects the result, but for the source."""
+        """A digest of how and with what it is compiled."""
         recipe, tools = self.task.recipe, self.toolchain
         gpu_tools = [toolkit.version for toolkit in tools.toolkits.values() if self.targets]
-        needs = {name: need.key for name, need in self.needs.items()}
-        return digest(recipe.script, self.task.flags, self.variables, tools.cc, gpu_tools, self.platform, needs)
+        return digest(recipe.script, self.task.flags, self.variables, tools.cc, gpu_tools, self.platform)
 
-    @property
+    @cached_property
     def key(self) -> str:
-        return f"{self.task.name}-{digest(self.source.identity, self._configuration)}"
+        needs = {name: need.key for name, need in self.needs.items()}
+        return f"{self.task.name}-{digest(self.source.identity, self._configuration, needs, self.surroundings)}"
 
     @property
     def tree_key(self) -> str:
-        """The name of the folder that it is compiled in, which a working tree keeps from edit to edit."""
-        return f"{self.task.name}-{digest(self.source.location, self._configuration)}" if self.source.tree else self.key
+        """The name of the folder that it is compiled in."""
+        return f"{self.task.name}-{digest(self.source.location, self._configuration)}"
 
     @property
     def variables(self) -> dict[str, str]:
@@ -71,7 +82,7 @@ class Artifact:
         return own + [f"{self.variables[name]}/{lib}" for name, lib in runtimes.items() if self._has_own_folder(name)]
 
     def compile_script(self, store: str, upload: str, jobs: int) -> str:
-        compile_it = script(SCRIPTS / "compile.sh", self._step(self.task.recipe.script))
+        compile_it = script(SCRIPTS / "compile.sh", recipe=self._step(self.task.recipe.script))
         return self._enter_tree(store, upload, jobs) + compile_it + self._verify_script(store)
 
     def early_script(self, store: str, upload: str, library_upload: str, jobs: int) -> str:
@@ -79,17 +90,17 @@ class Artifact:
         library = self.needs[self.task.library or ""]
         return self._enter_tree(store, upload, jobs) + script(
             SCRIPTS / "compile_early.sh",
-            self._step(self.task.recipe.early),
+            recipe=self._step(self.task.recipe.early),
             library_upload=library_upload,
-            make_headers=exports(library.variables) + join(library._step(library.task.recipe.headers)),
+            make_headers=exports(library.variables) + library._step(library.task.recipe.headers),
         )
 
     def _has_own_folder(self, variable: str) -> bool:
         """Whether the variable names a home other than /usr, which must not come before the plan's MPI."""
         return self.variables.get(variable, "/usr") != "/usr"
 
-    def _step(self, text: str) -> list[str]:
-        return ["sh", "-ec", text, self.task.name, *self.task.flags]
+    def _step(self, text: str) -> str:
+        return in_new_shell(text, self.task.flags)
 
     def _enter_tree(self, store: str, upload: str, jobs: int) -> str:
         paths = {variable_for(name): need.path(store) for name, need in self.needs.items()}
@@ -100,7 +111,11 @@ class Artifact:
             if self._has_own_folder(vendor.home_variable):
                 text += f'export PATH={quote(self.variables[vendor.home_variable])}/bin:"$PATH"\n'
         tree = f"{store}/trees/{self.tree_key}"
-        return text + script(SCRIPTS / "enter_tree.sh", tree=tree, upload=upload, manifest=MANIFEST)
+        text += script(SCRIPTS / "enter_tree.sh", tree=tree, upload=upload)
+        if self.task.recipe.is_quick:
+            return text
+        cache = {"cache": f"{store}/ccache", "lent": f"{lent_folder(store)}/ccache"}
+        return text + script(SCRIPTS / "use_ccache.sh", surroundings=self.surroundings.settings, **cache)
 
     def _verify_script(self, store: str) -> str:
         recipe, library = self.task.recipe, self.needs.get(self.task.library or "")
@@ -115,5 +130,4 @@ class Artifact:
             library=f"lib{recipe.uses}.so" if recipe.uses else "",
             library_folder=f"{library.path(store)}/lib" if library else "/",
             search_path=":".join(folders),
-            keep_tree=self.source.tree is not None,
         )

@@ -8,7 +8,8 @@ from functools import partial
 
 from clusterkit import activity, console
 from clusterkit.activity import Activities
-from clusterkit.build.artifact import SCRIPTS, Artifact
+from clusterkit.build import compiler_cache
+from clusterkit.build.artifact import SCRIPTS, Artifact, Surroundings
 from clusterkit.build.first_error import first_error
 from clusterkit.build.platform import Builder, Platform, platforms
 from clusterkit.build.quick import only_funcs
@@ -16,6 +17,7 @@ from clusterkit.build.recipe import tasks_of
 from clusterkit.build.source import locate
 from clusterkit.build.spread import spread
 from clusterkit.deploy.deployment import Deployment
+from clusterkit.deploy.naming import digest
 from clusterkit.deploy.node import Node
 from clusterkit.errors import ClusterError, HostError, InputError
 from clusterkit.facts.gpus import vendor_of
@@ -24,6 +26,7 @@ from clusterkit.remote.fanout import Background, Outcomes, fan_out, winding_down
 from clusterkit.remote.quoting import quote
 from clusterkit.results.record import RUNS
 from clusterkit.scripts import script
+from clusterkit.secrets import MaskedFile
 
 BUILD_TIMEOUT = 6 * 3600
 UNUSED_DAYS = 14
@@ -42,13 +45,16 @@ class Builds:
         self.only_funcs = only_funcs(self._plan) if quick else None
         self._tasks = tasks_of(self._plan, self.only_funcs)
         self._platforms: dict[str | None, list[Platform]] = {}
-        self._just_made = False
+        self._is_current = False  # whether the nodes are known to have what the sources call for
+
+    def look_again(self) -> None:
+        self._is_current = False
 
     def make(self, *, prune: bool = False, before_compiling: Callable[[], None] | None = None) -> None:
         if not self._tasks:
             console.say(f"plan {self._plan.name} builds nothing")
             return
-        self._just_made = False
+        self._is_current = False
         surveyed = [(platform, self._holdings(platform)) for platform in self._survey(refresh=True)]
         to_compile = [(platform, missing) for platform, held in surveyed if (missing := _missing(platform, held))]
         if to_compile and before_compiling:
@@ -59,8 +65,8 @@ class Builds:
             with activity.shown(f"building {', '.join(platform.artifacts)}") as activities:
                 self._make(platform, holdings, activities)
             if prune:
-                console.say(folded_lines(fan_out(self._live(platform), partial(_prune, platform)).all()))
-        self._just_made = True
+                console.say(folded_lines(fan_out(self._live(platform), partial(self._prune, platform)).all()))
+        self._is_current = True
 
     @property
     def has_debug_library(self) -> bool:
@@ -68,8 +74,7 @@ class Builds:
 
     def require(self) -> None:
         """Refuse to go on unless every node has the builds that the plan and its sources call for now."""
-        just_made, self._just_made = self._just_made, False
-        if just_made or not self._tasks:
+        if self._is_current or not self._tasks:
             return
         for platform in self._survey(refresh=False):
             holdings = self._holdings(platform)
@@ -79,8 +84,12 @@ class Builds:
                         f"build {name} is missing or stale on {fold(lacking)}: run `build` first, "
                         "with the same --plan, --arch and --quick"
                     )
+        self._is_current = True
 
     def on(self, node: Node, image: str | None) -> dict[str, Artifact]:
+        """Return the builds that the node has: none before they are made or required."""
+        if not self._is_current:
+            return {}
         found = (each for each in self._platforms.get(image, []) if any(node.name == n.name for n in each.nodes))
         return next((platform.artifacts for platform in found), {})
 
@@ -90,9 +99,14 @@ class Builds:
 
     def _survey(self, *, refresh: bool) -> list[Platform]:
         located = Background(lambda: {task.name: locate(task, refresh=refresh) for task in self._tasks})
-        for image in self._plan.images:
-            nodes = self._deployment.nodes(image, need_gpus=not self._arch)
-            self._platforms[image] = platforms(nodes, self._tasks, located.result(), self._arch)
+        plan, provision = self._plan, self._deployment.provision
+        settings = digest(plan.container, plan.init, plan.setup_steps, provision.upload_names)
+        nodes = {image: self._deployment.nodes(image, need_gpus=not self._arch) for image in plan.images}
+        self._deployment.require_current()
+        for image, alike in nodes.items():
+            self._platforms[image] = platforms(
+                alike, self._tasks, located.result(), self._arch, Surroundings(settings, provision.stamp)
+            )
         return [platform for found in self._platforms.values() for platform in found]
 
     def _live(self, platform: Platform) -> list[Node]:
@@ -102,7 +116,8 @@ class Builds:
         keys = [artifact.key for artifact in platform.artifacts.values()]
 
         def ask(node: Node) -> _Holdings:
-            listing = script(SCRIPTS / "list_store.sh", keys, store=node.store, token=secrets.token_hex(8))
+            claim = self._deployment.hold.claim_file(node.bare)
+            listing = script(SCRIPTS / "list_store.sh", keys, store=node.store, token=secrets.token_hex(8), claim=claim)
             store_id, *found = node.host.run(listing).checked("read the store of builds").split()
             return _Holdings(store_id, set(found))
 
@@ -126,6 +141,13 @@ class Builds:
 
         if errors := fan_out(self._live(platform), check).errors:
             raise ClusterError(f"{folded_lines(errors)}\nFree some, or leave those hosts out with --exclude")
+
+    def _prune(self, platform: Platform, node: Node) -> str:
+        """Remove other versions of this plan's builds, and whatever has not been used for some time."""
+        ours = " ".join(f"{artifact.key} {artifact.tree_key}" for _, artifact in self.all())
+        text = script(SCRIPTS / "prune.sh", days=UNUSED_DAYS, names=" ".join(platform.artifacts), keys_in_use=ours)
+        said = node.host.run(self._deployment.hold.claims_script(node.store) + text, timeout=600).checked("prune")
+        return f"pruned {console.counted(said.count('builds/'), 'old build')}"
 
     def _make(self, platform: Platform, holdings: dict[str, _Holdings], activities: Activities) -> None:
         """Each build starts as soon as it can, on a node of its own where there is one."""
@@ -205,13 +227,17 @@ def _compile(
     log.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         output = stack.enter_context(log.open("wb", buffering=0))
+        kept = MaskedFile(output)
+        stack.callback(kept.flush)
         upload = stack.enter_context(_uploaded(artifact, node))
+        if not (artifact.task.recipe.is_quick or compiler_cache.provide(node)) and artifact.source.working_files:
+            console.say(f"note: each edit will compile all of {name}; install ccache here or on {node.name}")
 
         def run(text: str) -> int:
             with activities.doing(f"compiling {name}", node.name) as show:
 
                 def keep(chunk: bytes) -> None:
-                    output.write(chunk)
+                    kept.write(chunk)
                     show(chunk)
 
                 return node.host.run(node.exports + text, out=keep, timeout=BUILD_TIMEOUT, kill_leftovers=True).status
@@ -225,6 +251,7 @@ def _compile(
         start = output.tell()
         console.say(f"{name}: compiling on {node.name} with {console.counted(jobs, 'job')}; the log is {log}")
         if run(artifact.compile_script(node.store, upload, jobs)):
+            kept.flush()
             error = first_error(log.read_bytes()[start:])
             raise InputError(f"build {name} failed on {node.name}:\n{error}\nThe whole log: {log}")
 
@@ -234,18 +261,9 @@ def _uploaded(artifact: Artifact, node: Node) -> Iterator[str]:
     path = f"{node.store}/incoming/{secrets.token_hex(8)}"
     try:
         with artifact.source.archive() as archive:
-            receive = f"mkdir -p {quote(node.store)}/incoming && cat >{quote(path)}"
+            receive = f"mkdir -p {quote(node.store)}/incoming && umask 077 && cat >{quote(path)}"
             node.host.feed(receive, archive.chunks()).checked("receive the source")
         yield path
     finally:
         with suppress(HostError):
             node.host.run(f"rm -f {quote(path)}")
-
-
-def _prune(platform: Platform, node: Node) -> str:
-    """Remove other versions of this plan's builds, and whatever has not been used for some time."""
-    in_use = " ".join(f"{artifact.key} {artifact.tree_key}" for artifact in platform.artifacts.values())
-    names = " ".join(platform.artifacts)
-    text = script(SCRIPTS / "prune.sh", store=node.store, days=UNUSED_DAYS, names=names, keys_in_use=in_use)
-    removed = node.host.run(text, timeout=600).checked("prune").count("builds/")
-    return f"pruned {console.counted(removed, 'old build')}"

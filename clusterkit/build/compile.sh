@@ -1,7 +1,4 @@
-# Runs the recipe, which is "$@", in the tree.
+# Runs the recipe in the tree. Input: recipe, a command.
 rm -rf "$OUT"
 mkdir -p "$OUT"
-status=0
-"$@" 9<&- || status=$?
-[ $status -ge 128 ] || rm .clusterkit-unfinished
-[ $status = 0 ] || { rm -rf "$OUT"; exit $status; }
+(exec 8<&- 9<&-; eval "$recipe") || { status=$?; rm -rf "$OUT"; exit $status; }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from clusterkit.build.artifact import Artifact
+from clusterkit.build.artifact import Artifact, Surroundings
 from clusterkit.build.recipe import BuildTask
 from clusterkit.build.source import Source
 from clusterkit.deploy.node import Node
@@ -33,14 +33,18 @@ class Platform:
 
 
 def platforms(
-    nodes: Sequence[Node], tasks: Sequence[BuildTask], sources: Mapping[str, Source], arch: Sequence[str]
+    nodes: Sequence[Node],
+    tasks: Sequence[BuildTask],
+    sources: Mapping[str, Source],
+    arch: Sequence[str],
+    surroundings: Surroundings,
 ) -> list[Platform]:
     alike: dict[tuple[str, ...], list[Node]] = {}
     for node in nodes:
         about = node.about
         mpi = f"{node.mpi.prefix} {node.mpi.version}" if node.mpi else ""
         alike.setdefault((about["arch"], about["os"], about["image"], mpi), []).append(node)
-    return [_platform(kind, members, tasks, sources, arch) for kind, members in alike.items()]
+    return [_platform(kind, members, tasks, sources, arch, surroundings) for kind, members in alike.items()]
 
 
 def _platform(
@@ -49,6 +53,7 @@ def _platform(
     tasks: Sequence[BuildTask],
     sources: Mapping[str, Source],
     arch: Sequence[str],
+    surroundings: Surroundings,
 ) -> Platform:
     targets = {task.name: _targets(task, nodes, arch) for task in tasks}
     vendors = list(dict.fromkeys(vendor_of(target) for found in targets.values() for target in found))
@@ -79,7 +84,9 @@ def _platform(
     artifacts: dict[str, Artifact] = {}
     for task in tasks:
         needs = {name: artifacts[name] for name in task.needs}
-        artifacts[task.name] = Artifact(task, sources[task.name], targets[task.name], toolchain, kind, needs)
+        artifacts[task.name] = Artifact(
+            task, sources[task.name], targets[task.name], toolchain, kind, needs, surroundings
+        )
     same = [node for node in able if toolchains[node.name] == toolchain]
     return Platform(nodes, [Builder(node, system.free_gigabytes(facts[node.name])) for node in same], artifacts)
 

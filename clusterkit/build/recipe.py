@@ -19,6 +19,7 @@ class Recipe(msgspec.Struct, forbid_unknown_fields=True):
     subdir: str | None = None
     gpu: GpuVendor | None = None
     mpi: bool = False
+    is_quick: bool = False
     uses: str | None = None
     gigabytes_a_job: float = 2
     disk_gigabytes: float = 0.05

@@ -6,12 +6,14 @@
 # requires  one more file that must exist
 # fetches   what its CMakeLists.txt would download by FetchContent; the controller fetches it into .clusterkit-fetched
 # disk_gigabytes  free space below which compiling is not begun: less than the build needs, so that none is wrongly refused
+# is_quick  it compiles in a moment, so a compiler cache would only cost time
 # programs  files that must link MPI, and load the library that `uses` names
 
 generic: {}
 
 cpu-tests:
   mpi: true
+  is_quick: true
   script: |
     mkdir "$OUT/bin"
     cc -O2 -o "$OUT/bin/cpu_perf" cpu_perf.c $(mpicc -show | cut -d" " -f2-) "$@"

@@ -1,31 +1,27 @@
 """Sources, fetched on the controller: nodes need neither the internet nor git credentials."""
 
-import fcntl
-import io
 import os
 import re
-import shutil
-import subprocess
 import tarfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import platformdirs
-
 from clusterkit import console
 from clusterkit.build.fetch_content import declared
+from clusterkit.build.git import Clone, cached_clone, git
 from clusterkit.build.recipe import BuildTask
+from clusterkit.deploy.local_files import LocalFile, contents, names_in, read_files, without_our_output
 from clusterkit.deploy.naming import digest
-from clusterkit.deploy.provision import file_hash
 from clusterkit.errors import InputError
 from clusterkit.remote import files
 
-MANIFEST = ".clusterkit-files"
 _FETCHED = ".clusterkit-fetched"
-_LOOKUP_TIMEOUT, _FETCH_TIMEOUT = 20, 1800
+_LOOKUP_TIMEOUT = 20
 _RELEASE = re.compile(r"(?:v|[a-z]+-)?(\d+(?:[.-]\d+)*)")
+_COMPILED = (b"\x7fELF", b"!<ar")  # how objects, programs and libraries begin
+_LONG_AGO = 946_684_800  # before any node's clock
 
 
 @dataclass
@@ -35,63 +31,88 @@ class Source:
     identity: str  # of the contents
     subdir: str | None
     subdir_is_optional: bool
-    tree: Path | None = None  # a working tree, which rebuilds in place
-    hashes: dict[str, str] = field(default_factory=dict)
+    working_files: dict[str, LocalFile] = field(default_factory=dict)  # of a folder that is taken as it is
     fetches: Sequence[str] = ()
 
     @contextmanager
     def archive(self) -> Iterator[files.Archive]:
         with ExitStack() as stack:
-            folder = self.tree or self._check_out(stack.enter_context(_clone(self.location)))
-            hashes = self.hashes if self.tree else _hashes(folder, _git_files(folder))
-            contents = {name: (folder / name, found) for name, found in hashes.items()}
+            folder, found = Path(self.location), dict(self.working_files)
+            if not found:
+                folder, found = self._check_out(stack.enter_context(cached_clone(self.location)))
             for name in self.fetches:
-                contents |= _dependency(folder, name, stack)
-            yield stack.enter_context(_packed(contents))
+                found |= _dependency(folder, name, stack)
 
-    def _check_out(self, clone: Path) -> Path:
+            def pack(tar: tarfile.TarFile) -> None:
+                for name, modified in _times(found, keep_order=bool(self.working_files)).items():
+                    found[name].add_to(tar, name, modified)
+
+            yield stack.enter_context(files.packed(pack))
+
+    def _check_out(self, clone: Clone) -> tuple[Path, dict[str, LocalFile]]:
         """Only this commit and, in a large repository, only this folder of it."""
-        if not _succeeds(clone, "rev-parse", "--verify", f"refs/fetched/{self.commit}"):
+        if not clone.succeeds("rev-parse", "--verify", f"refs/fetched/{self.commit}"):
             console.say(f"fetching {self.location} at {self.commit[:12]}")
             fetch = ["fetch", "-q", "--no-tags", *(["--filter=blob:none"] if self.subdir else [])]
-            if not _succeeds(clone, *fetch, "--depth=1", "origin", self.commit):
+            if not clone.succeeds(*fetch, "--depth=1", "origin", self.commit):
                 _fetch_history(clone, fetch)
-            _git(clone, "update-ref", f"refs/fetched/{self.commit}", self.commit)
-        subdir = self.subdir if self.subdir and _git(clone, "ls-tree", self.commit, "--", self.subdir) else None
+            clone.git("update-ref", f"refs/fetched/{self.commit}", self.commit)
+        subdir = self.subdir if self.subdir and clone.git("ls-tree", self.commit, "--", self.subdir) else None
         if self.subdir and not subdir and not self.subdir_is_optional:
             raise InputError(f"{self.location} has no folder {self.subdir}")
-        _git(clone, "sparse-checkout", *(["set", "--cone", subdir] if subdir else ["disable"]))
-        _git(clone, "checkout", "-qf", "--detach", self.commit)
-        if (clone / ".gitmodules").exists():
-            _git(clone, "submodule", "update", "-q", "--init", "--recursive", "--depth=1", "--", subdir or ".")
-        return clone / (subdir or "")
+        clone.git("sparse-checkout", *(["set", "--cone", subdir] if subdir else ["disable"]))
+        clone.git("checkout", "-qf", "--detach", self.commit)
+        clone.git("clean", "-qffdx")  # an earlier commit's submodules
+        if (clone.folder / ".gitmodules").exists():
+            clone.git("submodule", "sync", "-q", "--recursive")
+            clone.git("submodule", "update", "-q", "--force", "--init", "--recursive", "--depth=1", "--", subdir or ".")
+        folder = clone.folder / (subdir or "")
+        return folder, read_files(
+            folder, filter(None, git(folder, "ls-files", "-z", "--recurse-submodules").split("\0"))
+        )
 
 
-def _dependency(tree: Path, name: str, stack: ExitStack) -> dict[str, tuple[Path, str]]:
+def _times(found: dict[str, LocalFile], *, keep_order: bool) -> dict[str, int]:
+    """Give each file a time that makes make redo whatever the folder holds of an earlier build.
+
+    Compiled files are older than all else. The others keep their order, unless it is the chance order of a checkout.
+    """
+
+    def is_compiled(path: Path) -> bool:
+        if path.is_symlink():
+            return False
+        with path.open("rb") as file:
+            return file.read(4) in _COMPILED
+
+    modified = {name: file.path.lstat().st_mtime_ns if keep_order else 0 for name, file in found.items()}
+    places = {time: place for place, time in enumerate(sorted(set(modified.values())), 1)}
+    return {name: _LONG_AGO + (0 if is_compiled(file.path) else places[modified[name]]) for name, file in found.items()}
+
+
+def _dependency(tree: Path, name: str, stack: ExitStack) -> dict[str, LocalFile]:
     """Fetch what the tree's CMakeLists.txt would download under this name, and return its files."""
     cmake = tree / "CMakeLists.txt"
     if not (cmake.is_file() and (found := declared(cmake.read_text(errors="replace"), name))):
         return {}
     location, ref = found
     try:
-        source = Source(location, _commit(location, ref, refresh=False), "", None, True)
-        folder = source._check_out(stack.enter_context(_clone(location)))
+        source = Source(location, _commit(location, ref, refresh=False), "", None, subdir_is_optional=True)
+        _, fetched = source._check_out(stack.enter_context(cached_clone(location)))
     except InputError as error:
         console.warn(f"could not fetch {name} here, so the node that compiles will try: {error}")
         return {}
-    hashes = _hashes(folder, _git_files(folder))
-    return {f"{_FETCHED}/{name}/{path}": (folder / path, found) for path, found in hashes.items()}
+    return {f"{_FETCHED}/{name}/{path}": file for path, file in fetched.items()}
 
 
 def locate(task: BuildTask, *, refresh: bool) -> Source:
-    """Find what the source is now. Without `refresh`, a remote branch is where it was last seen."""
+    """Find what the source is now. Without `refresh`, a ref on another machine is where it was last seen."""
     recipe = task.recipe
     location, is_local = recipe.source, recipe.source.startswith("/")
     if is_local and not os.path.isdir(location):
         raise InputError(f"build {task.name}: its source {location} is not a folder")
     if is_local and not recipe.ref and not os.path.isfile(f"{location}/HEAD"):
         return _working_tree(task)
-    commit = _commit(location, recipe.ref or "HEAD", refresh=refresh or is_local)
+    commit = _commit(location, recipe.ref or "HEAD", refresh=refresh or location.startswith(("/", "file://")))
     return Source(
         location, commit, digest(commit, recipe.subdir), recipe.subdir, task.subdir_is_optional, fetches=recipe.fetches
     )
@@ -101,28 +122,41 @@ def _working_tree(task: BuildTask) -> Source:
     tree = Path(task.recipe.source)
     if task.recipe.subdir and ((tree / task.recipe.subdir).is_dir() or not task.subdir_is_optional):
         tree /= task.recipe.subdir
-    tracked, commit = [], "no commit"
+    names, commit = list[str](), "no commit"
     if tree.is_dir() and any((folder / ".git").exists() for folder in (tree, *tree.parents)):
         with suppress(InputError):
-            tracked = _git_files(tree)
-            edited = bool(_git(tree, "status", "--porcelain", "."))
-            commit = _git(tree, "rev-parse", "HEAD").strip() + ("+edits" if edited else "") if tracked else commit
-    hashes = _hashes(tree, tracked or _all_files(tree))
-    if not hashes:
+            names, has_new_files = _git_files(tree)
+            edited = has_new_files or git(tree, "status", "--porcelain", "--untracked-files=no", ".")
+            commit = git(tree, "rev-parse", "HEAD").strip() + ("+edits" if edited else "") if names else commit
+    names = names or [name for name in names_in(tree) if not {".git", "__pycache__"} & set(name.split("/"))]
+    found = read_files(tree, names)
+    if not found:
         raise InputError(f"build {task.name}: its source {tree} holds no files")
-    return Source(str(tree), commit, digest(sorted(hashes.items())), None, True, tree, hashes, task.recipe.fetches)
+    return Source(str(tree), commit, digest(contents(found)), None, True, found, task.recipe.fetches)
+
+
+def _git_files(tree: Path) -> tuple[list[str], bool]:
+    """Return what git tracks or would add, in submodules too, and whether it would add any."""
+
+    def listed(*options: str) -> list[str]:
+        return [name.rstrip("/") for name in git(tree, "ls-files", "-z", *options).split("\0") if name]
+
+    new = list(without_our_output(tree, listed("--others", "--exclude-standard")))
+    names = listed("--cached") + new
+    nested = [name for name in names if (tree / name / ".git").exists()]
+    return names + [f"{name}/{inner}" for name in nested for inner in _git_files(tree / name)[0]], bool(new)
 
 
 def _commit(location: str, ref: str, *, refresh: bool) -> str:
     if re.fullmatch(r"[0-9a-f]{40}", ref):
         return ref
-    with _clone(location) as clone:
-        memory = clone / ".git" / f"clusterkit-{digest(ref)}"
-        known, _, kind = memory.read_text().partition(" ") if memory.exists() else ("", "", "")
-        if known and not location.startswith("/") and (kind == "fixed" or not refresh):
+    with cached_clone(location) as clone:
+        memory = clone.folder / ".git" / f"clusterkit-{digest(ref)}"
+        known = memory.read_text() if memory.exists() else ""
+        if known and (not refresh or (len(ref) > 6 and known.startswith(ref))):  # even a tag can move, but no commit
             return known
         try:
-            listing = _git(clone, "ls-remote", "origin", "HEAD", "refs/heads/*", "refs/tags/*", timeout=_LOOKUP_TIMEOUT)
+            listing = clone.git("ls-remote", "origin", "HEAD", "refs/heads/*", "refs/tags/*", timeout=_LOOKUP_TIMEOUT)
         except InputError as error:
             if not known:
                 raise
@@ -132,10 +166,8 @@ def _commit(location: str, ref: str, *, refresh: bool) -> str:
         name = f"refs/tags/{latest_release(refs, location)}" if ref == "latest" else ref
         # An annotated tag is listed twice; ^{} marks its commit.
         names = (f"refs/tags/{name}^{{}}", f"refs/tags/{name}", f"refs/heads/{name}", f"{name}^{{}}", name)
-        found = next((each for each in names if each in refs), None)
-        commit = refs[found] if found else _abbreviated(clone, location, ref)
-        fixed = ref != "latest" and (not found or found.startswith("refs/tags/"))
-        memory.write_text(f"{commit} {'fixed' if fixed else 'moving'}")
+        commit = next((refs[each] for each in names if each in refs), None) or _abbreviated(clone, location, ref)
+        memory.write_text(commit)
         return commit
 
 
@@ -150,97 +182,14 @@ def latest_release(refs: dict[str, str], location: str) -> str:
     return max(plain, key=lambda tag: versions[tag])
 
 
-def _abbreviated(clone: Path, location: str, ref: str) -> str:
+def _abbreviated(clone: Clone, location: str, ref: str) -> str:
     if re.fullmatch(r"[0-9a-f]{7,39}", ref):
         _fetch_history(clone, ["fetch", "-q", "--filter=blob:none"])
         with suppress(InputError):
-            return _git(clone, "rev-parse", "--verify", f"{ref}^{{commit}}").strip()
+            return clone.git("rev-parse", "--verify", f"{ref}^{{commit}}").strip()
     raise InputError(f"{location} has no tag, branch or commit {ref!r}")
 
 
-def _fetch_history(clone: Path, fetch: list[str]) -> None:
-    deepen = ["--unshallow"] if (clone / ".git" / "shallow").exists() else []
-    _git(clone, *fetch, *deepen, "--tags", "origin")
-
-
-@contextmanager
-def _clone(location: str) -> Iterator[Path]:
-    """Our clone of a repository, for one user of it at a time."""
-    clone = platformdirs.user_cache_path("clusterkit") / "git" / digest(location)
-    clone.mkdir(parents=True, exist_ok=True)
-    with clone.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (clone / ".git" / "clusterkit").exists():
-            shutil.rmtree(clone / ".git", ignore_errors=True)
-            _git(clone, "init", "-q")
-            _git(clone, "remote", "add", "--", "origin", location)
-            (clone / ".git" / "clusterkit").touch()
-        for stale in (clone / ".git").glob("*.lock"):  # from a git that was killed
-            stale.unlink()
-        yield clone
-
-
-def _git(folder: Path, *args: str, timeout: float = _FETCH_TIMEOUT) -> str:
-    env = os.environ | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
-    try:
-        done = subprocess.run(
-            ["git", "-C", folder, *args], env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
-        )
-    except FileNotFoundError:
-        raise InputError("git is not installed on this machine") from None
-    except subprocess.TimeoutExpired:
-        raise InputError(f"git {args[0]} gave no answer within {timeout:g} s") from None
-    if done.returncode:
-        lines = done.stderr.decode(errors="replace").splitlines()
-        raise InputError(f"git {args[0]}: {next((x for x in lines if x.startswith('fatal')), ' '.join(lines))}")
-    return os.fsdecode(done.stdout)
-
-
-def _succeeds(folder: Path, *args: str) -> bool:
-    try:
-        _git(folder, *args)
-    except InputError:
-        return False
-    return True
-
-
-def _git_files(tree: Path) -> list[str]:
-    """Return what git tracks or would add, in submodules too."""
-    names = _git(tree, "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
-    nested = [name.rstrip("/") for name in names if name and (tree / name / ".git").exists()]
-    return [*filter(None, names), *(f"{name}/{inner}" for name in nested for inner in _git_files(tree / name))]
-
-
-def _all_files(tree: Path) -> list[str]:
-    paths = (path.relative_to(tree) for path in tree.rglob("*"))
-    return [str(path) for path in paths if not {".git", "__pycache__"} & set(path.parts) and path.parts[0] != "runs"]
-
-
-def _hashes(tree: Path, names: list[str]) -> dict[str, str]:
-    present = [name for name in names if (tree / name).is_symlink() or (tree / name).is_file()]
-    for name in present:
-        if not name.isprintable():
-            raise InputError(f"{tree}: cannot send a file named {name!r}")
-    return {name: file_hash(tree / name) for name in present}
-
-
-@contextmanager
-def _packed(contents: dict[str, tuple[Path, str]]) -> Iterator[files.Archive]:
-    """Pack each name's file, after a list of their hashes by which the node sees which have changed."""
-
-    def fill(tar: tarfile.TarFile) -> None:
-        listing = "".join(f"{found} {name}\n" for name, (_, found) in sorted(contents.items())).encode()
-        entry = tarfile.TarInfo(MANIFEST)
-        entry.size = len(listing)
-        tar.addfile(entry, io.BytesIO(listing))
-        for name, (path, _) in contents.items():
-            entry = tar.gettarinfo(path, name)
-            if entry.issym():
-                tar.addfile(entry)
-                continue
-            entry.type, entry.size = tarfile.REGTYPE, path.stat().st_size  # no hard link: it may be unpacked alone
-            with path.open("rb") as file:
-                tar.addfile(entry, file)
-
-    with files.packed(fill) as archive:
-        yield archive
+def _fetch_history(clone: Clone, fetch: list[str]) -> None:
+    deepen = ["--unshallow"] if (clone.folder / ".git" / "shallow").exists() else []
+    clone.git(*fetch, *deepen, "--force", "--tags", "origin")

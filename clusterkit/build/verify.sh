@@ -1,5 +1,5 @@
 # Checks what the recipe left in $OUT, and marks it complete. Inputs: requires, kernels and programs, as in recipes.yaml;
-# targets, and the function list_targets; library, library_folder and search_path; and keep_tree.
+# targets, and the function list_targets; library, library_folder and search_path.
 refuse() { echo "clusterkit: error: $*"; rm -rf "$OUT"; exit 1; }
 [ "$(ls -A "$OUT")" ] || refuse "the script put nothing in \$OUT"
 [ -z "$requires" ] || [ -e "$OUT/$requires" ] || refuse "$requires was not built"
@@ -36,4 +36,5 @@ done
 done
 
 : >"$OUT/.complete"
-[ "$keep_tree" ] || { cd /; rm -rf "$tree"; }
+cd /
+remove_tree

@@ -1,27 +1,29 @@
-"""One plan on one cluster: make its containers, enter them, and remove them."""
+"""One plan on one cluster: make its containers and work folders, and enter them."""
 
 import secrets
+import threading
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from clusterkit import activity, console
 from clusterkit.activity import Activities
 from clusterkit.deploy import engines
 from clusterkit.deploy.engines import INSIDE, ContainerSpec, Engine, home_store
-from clusterkit.deploy.hold import unless_running
-from clusterkit.deploy.naming import digest, local_user, slug
+from clusterkit.deploy.hold import Claim, Hold
+from clusterkit.deploy.naming import deployment_name, digest, local_user
 from clusterkit.deploy.node import MACHINE_PROBES, NETWORK_PROBES, Node
-from clusterkit.deploy.provision import Provision, prepared
+from clusterkit.deploy.provision import Provision, WorkFolder, target
+from clusterkit.deploy.surveys import Surveys
 from clusterkit.errors import ClusterError, DriverWedged, HostError, HostLost, InputError, Refused, Unresolved
-from clusterkit.facts import environment, gpus, mpi, network
+from clusterkit.facts import environment, gpus, mpi
 from clusterkit.facts.probe import Facts, Probes, gather
 from clusterkit.hosts.names import fold, folded_lines
 from clusterkit.plans.model import Container, Plan
 from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.fanout import interrupted
 from clusterkit.remote.host import Host
-from clusterkit.remote.quoting import quote
 from clusterkit.remote.shell import ShellEnded
 from clusterkit.workloads import workload_of
 
@@ -30,52 +32,9 @@ class Unfit(HostError):
     """The host answers, but lacks what the plan needs."""
 
 
-@dataclass(frozen=True)
-class Running:
-    engine: Engine
-    deployment: str
-    image: str
-    state: str
-
-
-class Surveys:
-    """What each bare host is, read once."""
-
-    def __init__(self) -> None:
-        self._facts: dict[str, Facts] = {}
-
-    def of(self, host: Host) -> Facts:
-        if host.name not in self._facts:
-            self._facts[host.name] = gather(host, MACHINE_PROBES | engines.PROBES | network.HOST_PROBES)
-        return self._facts[host.name]
-
-    def containers(self, host: Host) -> list[Running]:
-        found = []
-        for engine in engines.available(self.of(host)):
-            for line in host.run(engine.list_script()).checked(f"list {engine.name}'s containers").splitlines():
-                name, image, state = line.split("\t")
-                found.append(Running(engine, name.removeprefix(engine.container("")), image, state))
-        return found
-
-    def only_container(self, host: Host) -> Running:
-        found = self.containers(host)
-        if len(found) != 1:
-            names = ", ".join(each.deployment for each in found)
-            raise HostError(
-                f"several containers ({names}); choose with --plan" if found else "no container; run deploy"
-            )
-        return found[0]
-
-
-def deployment_name(plan: Plan, image: str | None) -> str:
-    several = image is not None and len(set(plan.images) - {None}) > 1
-    return slug(plan.name) + (f"--{digest(image, length=6)}" if several else "")
-
-
-def container_spec(plan: Plan, image: str) -> ContainerSpec:
-    guard = unless_running(slug(plan.name))
-    settings = plan.container or Container()
-    return ContainerSpec(deployment_name(plan, image), image, settings, _stamp(plan, image), guard, _gpu_need(plan))
+def container_spec(plan: Plan, image: str, provision_stamp: str = "") -> ContainerSpec:
+    stamp = container_stamp(plan, image, provision_stamp)
+    return ContainerSpec(deployment_name(plan, image), image, plan.container or Container(), stamp, _gpu_need(plan))
 
 
 def _gpu_need(plan: Plan) -> Literal["required", "if possible", "no"]:
@@ -88,32 +47,81 @@ def _gpu_need(plan: Plan) -> Literal["required", "if possible", "no"]:
     )
 
 
-def _stamp(plan: Plan, image: str | None) -> str:
-    """Return what a container was made for."""
-    return digest(image, plan.container or Container(), plan.setup)
+def container_stamp(plan: Plan, image: str | None, provision_stamp: str) -> str:
+    """Return what a container is made for. Set-up steps may copy uploads anywhere in it, so then those count too."""
+    uploads = provision_stamp if plan.setup else [upload.to for upload in plan.uploads]
+    return digest(image, plan.container or Container(), plan.setup_steps, uploads)
 
 
 class Deployment:
-    def __init__(self, cluster: Cluster, plan: Plan, surveys: Surveys) -> None:
-        self.cluster, self.plan, self.surveys = cluster, plan, surveys
+    def __init__(self, cluster: Cluster, plan: Plan, surveys: Surveys, hold: Hold) -> None:
+        self.cluster, self.plan, self.surveys, self.hold = cluster, plan, surveys, hold
+        self._provision: Provision | None = None
+        self._reading = threading.Lock()
         self._settings = plan.container or Container()
         self._nodes: dict[tuple[str, str | None], Node] = {}
         self._image_ids: dict[tuple[str, str | None], str] = {}
+        self._is_current = False  # whether the hosts are known to match the provision
 
-    def deploy(self, wait: float, *, need_gpus: bool, pull: bool = False) -> None:
-        deadline = time.monotonic() + wait
+    @property
+    def provision(self) -> Provision:
+        with self._reading:
+            self._provision = self._provision or Provision(self.plan)
+            return self._provision
+
+    def look_again(self) -> None:
+        """Forget the state of the hosts and of the uploads, which may have changed while we held nothing."""
+        self._provision, self._is_current = None, False
+        self._nodes.clear()
+
+    def await_hosts(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        self.cluster.survivors(self.cluster.each(lambda host: self._await(host, deadline)))
+
+    def claim_on(self, host: Host) -> Claim:
+        """Return what this deployment uses that other hosts may share. Builds add their keys when they know them."""
+        plan, about = self.plan, self.surveys.of(host)["system"].pairs
+        if plan.file and not (self.provision.stamp or plan.builds):  # one with no file may yet get a benchmark
+            return Claim()
+        paths = [_work_in_store(deployment_name(plan, image)) for image in plan.images]
+        paths += [target(upload.to, "", about["home"]) for upload in plan.uploads if upload.to.startswith(("/", "~"))]
+        store = f"{INSIDE}/store" if self.cluster.hosts_are_containers else home_store(self.surveys.of(host))
+        return Claim(f"{store}/claims/{about['hostname']}.{local_user()}.{deployment_name(plan)}", paths)
+
+    def require_current(self) -> None:
+        """Refuse to go on unless every node has the uploads and set-up that the plan and its files call for now."""
+        for image in [] if self._is_current else self.plan.images:
+            self.nodes(image)
+            reasons = self.cluster.survivors(self.cluster.each(partial(self._why_stale, image=image)))
+            if stale := {name: reason for name, reason in reasons.items() if reason}:
+                raise InputError(f"{folded_lines(stale)}\nRun `deploy` first.")
+        self._is_current = True
+
+    def deploy(self, *, need_gpus: bool, pull: bool = False) -> None:
         pull_token = secrets.token_hex(4) if pull else ""
 
+        def deploy_image(host: Host, image: str | None) -> str:
+            inner = self.place(host, image)[0]
+            in_container = image is not None and inner is not host
+            outcome = self._start_container(host, image, pull_token, activities) if image and in_container else "ready"
+            if stale := self._why_stale(host, image):
+                self._nodes.pop((host.name, image), None)
+                with activities.doing("set-up", host.name) as show:
+                    provide(self._work_folder(host, image), show)
+            if in_container:
+                # After the set-up: dpkg would stop to ask about the files that this writes.
+                self.engine(host).lend_providers(inner)
+            if stale:
+                return f"{outcome}, uploads and set-up done"
+            return outcome if in_container else f"{outcome}, unchanged"
+
         def one(host: Host) -> str:
-            facts = self._await(host, deadline)
             if need_gpus:
-                self._require_gpus(facts)
-            return ", ".join(
-                self._deploy_image(host, image, provision, pull_token, activities) for image in self.plan.images
-            )
+                self._require_gpus(self.surveys.of(host))
+            return ", ".join(deploy_image(host, image) for image in self.plan.images)
 
         with (
-            prepared(self.plan) as provision,
+            self.provision.packed() as provide,
             activity.shown(f"deploying to {fold(h.name for h in self.cluster.live)}") as activities,
         ):
             outcomes = self.cluster.each(one)
@@ -123,6 +131,7 @@ class Deployment:
         self.cluster.survivors(outcomes)
         for image in self.plan.images:
             self.require_one_image(image)
+        self._is_current = True
 
     def remove_containers(self) -> None:
         """Remove those that this deployment started, as far as the hosts still answer."""
@@ -192,8 +201,10 @@ class Deployment:
             host.run(":")
             why = self.engine(host).why_stopped() if inner is not host else ""
             raise Unfit(f"its container for {self.plan.name} is not running; run deploy ({error}){why}") from None
-        if inner is not host and facts["system"].pairs["settings"] != _stamp(self.plan, image):
-            raise Unfit("its container was made for another image or other settings; run deploy")
+        if inner is not host and facts["system"].pairs["settings"] != container_stamp(
+            self.plan, image, self.provision.stamp
+        ):
+            raise Unfit("its container was made for another image, other uploads or other settings; run deploy")
         try:
             environment.init_exports(facts)
         except environment.InitFailed as error:
@@ -209,9 +220,9 @@ class Deployment:
             return host, f"{INSIDE}/store", f"{INSIDE}/work"
         if image is None:
             store = home_store(self.surveys.of(host))
-            return host, store, f"{store}/work/{local_user()}/{name}"
+            return host, store, f"{store}/{_work_in_store(name)}"
         engine = self.engine(host)
-        work = f"{INSIDE}/work" if engine.keeps_running else f"{INSIDE}/store/work/{local_user()}/{name}"
+        work = f"{INSIDE}/work" if engine.keeps_running else f"{INSIDE}/store/{_work_in_store(name)}"
         return host.inside(engine.enter(name)), f"{INSIDE}/store", work
 
     def engine(self, host: Host) -> Engine:
@@ -249,26 +260,25 @@ class Deployment:
         if not some_fit and any(isinstance(error, Unfit) for error in errors.values()):
             raise InputError(folded_lines(errors))
 
-    def _deploy_image(
-        self, host: Host, image: str | None, provision: Provision, pull_token: str, activities: Activities
-    ) -> str:
-        inner, _, work = self.place(host, image)
-        in_container = image is not None and inner is not host
-        outcome = self._start_container(host, image, pull_token, activities) if image and in_container else "ready"
-        with activities.doing("set-up", host.name) as show:
-            provisioned = provision.apply(inner, work, show)
-        if provisioned:
-            self._nodes.pop((host.name, image), None)
-        if in_container:
-            # After the set-up: dpkg would stop to ask about the files that this writes.
-            self.engine(host).lend_providers(inner)
-        if provisioned:
-            return f"{outcome}, uploads and set-up done"
-        return outcome if in_container else f"{outcome}, unchanged"
+    def _why_stale(self, host: Host, image: str | None) -> str:
+        is_own_container = image and not self.cluster.hosts_are_containers and self.engine(host).keeps_running
+        if is_own_container and not self.provision.stamp:
+            return ""  # one that ever had uploads or set-up has been replaced
+        return self.provision.why_stale(self._work_folder(host, image))
+
+    def _work_folder(self, host: Host, image: str | None) -> WorkFolder:
+        inner, store, work = self.place(host, image)
+        about, name = self.surveys.of(host)["system"].pairs, deployment_name(self.plan, image)
+        needs_home = inner is not host and any(upload.to.startswith("~") for upload in self.plan.uploads)
+        home = inner.run("echo ~").stdout.strip() if needs_home else about["home"]
+        uploads_list = f"{store}/uploads/{about['hostname']}.{local_user()}.{name}"
+        claimed_as = work.removeprefix(f"{store}/") if work.startswith(store) else "nothing that is shared"
+        return WorkFolder(inner, work, home, claimed_as, uploads_list, self.hold.claims_script(store))
 
     def _start_container(self, host: Host, image: str, pull_token: str, activities: Activities) -> str:
         engine, inner = self.engine(host), self.place(host, image)[0]
-        spec = replace(container_spec(self.plan, image), pull_token=pull_token, ends_with_job=self.cluster.is_temporary)
+        spec = container_spec(self.plan, image, self.provision.stamp)
+        spec = replace(spec, pull_token=pull_token, ends_with_job=self.cluster.is_temporary)
         with activities.doing(f"pulling {image}", host.name) as show:
             started = engine.start(host, spec, show)
         self._image_ids[host.name, image] = started.image_id
@@ -280,26 +290,5 @@ class Deployment:
         return f"container {engine.container(spec.deployment)} {started.outcome}"
 
 
-def teardown(cluster: Cluster, surveys: Surveys, plan: Plan | None) -> None:
-    """Remove this plan's containers and folders, or all of this user's. Builds stay."""
-    wanted = slug(plan.name) if plan else None
-
-    def one(host: Host) -> str:
-        host.leave_wrappers()
-        found = [each for each in surveys.containers(host) if wanted in (None, each.deployment.partition("--")[0])]
-        for each in found:
-            guard = unless_running(each.deployment.partition("--")[0])
-            host.run(f"{guard}\n{each.engine.remove_script(each.deployment)}").checked("remove the container")
-        work = quote(f"{home_store(surveys.of(host))}/work/{local_user()}")
-        scratch = f"/tmp/clusterkit.{local_user()}"
-        folders = f"{work}/{wanted} {work}/{wanted}--* {scratch}.{wanted}.*" if wanted else f"{work} {scratch}.*"
-        # With a shared home, other hosts remove the same folders at the same time.
-        remove = f"rm -rf {folders} 2>/dev/null || {{ sleep 1; rm -rf {folders}; }}"
-        host.run(f"{unless_running(wanted)}\n{remove}").checked("remove the work folders")
-        return f"removed {', '.join(each.engine.container(each.deployment) for each in found) or 'no container'}"
-
-    outcomes = cluster.each(one, cluster.hosts)
-    if outcomes.values:
-        console.say(folded_lines(outcomes.values))
-    if outcomes.errors:
-        raise ClusterError(f"teardown is not complete:\n{folded_lines(outcomes.errors)}")
+def _work_in_store(deployment: str) -> str:
+    return f"work/{local_user()}/{deployment}"

@@ -1,38 +1,84 @@
 """A plan's local commands that start and stop its machines."""
 
+import fcntl
 import os
 import subprocess
 import sys
+from typing import IO
+
+import platformdirs
 
 from clusterkit import console
+from clusterkit.deploy.naming import digest
 from clusterkit.errors import ClusterError
 from clusterkit.plans.model import Lifecycle
 
 _TIMEOUT = 1800
 
 
-def start(lifecycle: Lifecycle | None) -> None:
-    if lifecycle and lifecycle.start:
-        console.say("starting the machines")
-        if problem := _run(lifecycle.start, lifecycle, shielded=False):
-            raise ClusterError(f"the command that starts the machines {problem}: {lifecycle.start}")
+class Machines:
+    """All of this user's chains that have the same stop command share a lock, whichever hosts each of them uses."""
 
+    def __init__(self, lifecycle: Lifecycle | None) -> None:
+        self._lifecycle = lifecycle or Lifecycle()
+        self._lock: IO[str] | None = None
 
-def stop(lifecycle: Lifecycle | None) -> None:
-    if lifecycle and lifecycle.stop:
-        console.say("stopping the machines")
-        if problem := _run(lifecycle.stop, lifecycle, shielded=True):
-            settings = "".join(f"\n  {name}={value}" for name, value in lifecycle.env.items())
-            raise ClusterError(
-                f"THE MACHINES MAY STILL BE RUNNING, AND COSTING MONEY. The stop command {problem}. "
-                f"Run it by hand:{settings}\n  {lifecycle.stop}"
-            )
+    def use(self) -> None:
+        """Keep other chains from stopping them."""
+        if self._lifecycle.stop:
+            fcntl.flock(self._lock_file(), fcntl.LOCK_SH)
+
+    def let_go(self) -> None:
+        if self._lock:
+            self._lock.close()
+            self._lock = None
+
+    def start(self) -> None:
+        self.use()
+        if self._lifecycle.start:
+            console.say("starting the machines")
+            if problem := _run(self._lifecycle.start, self._lifecycle, shielded=False):
+                raise ClusterError(f"the command that starts the machines {problem}: {self._lifecycle.start}")
+
+    def stop(self, why_not: str = "") -> None:
+        if not self._lifecycle.stop:
+            return
+        try:
+            fcntl.flock(self._lock_file(), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            why_not = why_not or "another chain of yours is using them"
+        try:
+            if why_not:
+                raise self._still_running(f"They were not stopped, since {why_not}.\nWhen they are free, run")
+            console.say("stopping the machines")
+            if problem := _run(self._lifecycle.stop, self._lifecycle, shielded=True):
+                raise self._still_running(f"The stop command {problem}. Run it by hand")
+        finally:
+            self.let_go()
+
+    def _still_running(self, reason: str) -> ClusterError:
+        settings = "".join(f"\n  {name}={value}" for name, value in self._lifecycle.env.items())
+        warning = "THE MACHINES MAY STILL BE RUNNING, AND COSTING MONEY."
+        return ClusterError(f"{warning} {reason}:{settings}\n  {self._lifecycle.stop}")
+
+    def _lock_file(self) -> IO[str]:
+        folder = platformdirs.user_cache_path("clusterkit", ensure_exists=True)
+        name = f"machines-{digest(self._lifecycle.stop, self._lifecycle.env)}.lock"
+        self._lock = self._lock or (folder / name).open("a+")
+        return self._lock
 
 
 def _run(script: str, lifecycle: Lifecycle, *, shielded: bool) -> str | None:
     """Run a local command. A shielded one does not get the terminal's Ctrl-C."""
-    argv = ["timeout", "--kill-after=5", str(_TIMEOUT), "sh", "-ec", script]
-    env = os.environ | lifecycle.env
+    argv = [
+        "timeout",
+        "--kill-after=5",
+        str(_TIMEOUT),
+        "sh",
+        "-ec",
+        'eval "$CLUSTERKIT_SCRIPT"',
+    ]  # off the command line
+    env = os.environ | lifecycle.env | {"CLUSTERKIT_SCRIPT": script}
     with subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True) as child:
         while child.returncode is None:
             try:

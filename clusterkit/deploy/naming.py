@@ -7,6 +7,8 @@ import re
 
 import msgspec
 
+from clusterkit.plans.model import Plan
+
 OWNER_LABEL = "clusterkit.owner"
 
 
@@ -16,6 +18,13 @@ def slug(text: str, length: int = 40) -> str:
 
 def digest(*parts: object, length: int = 12) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:length]
+
+
+def deployment_name(plan: Plan, image: str | None = None) -> str:
+    """Name a plan's deployment, or its container for one image. Two files that give one name do not share it."""
+    several = image is not None and len(set(plan.images) - {None}) > 1
+    own = f"{slug(plan.name, 24)}-{digest(plan.file, length=6)}" if plan.file else slug(plan.name)
+    return own + (f"--{digest(image, length=6)}" if several else "")
 
 
 def local_user() -> str:

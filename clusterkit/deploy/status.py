@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from clusterkit.deploy import hold
-from clusterkit.deploy.deployment import Surveys
+from clusterkit.deploy.hold import Hold
+from clusterkit.deploy.surveys import Surveys
 from clusterkit.facts.summary import summarise
 from clusterkit.remote.host import Host
 
@@ -29,4 +29,5 @@ def status_of(host: Host, surveys: Surveys) -> HostStatus:
         ContainerStatus(each.engine.container(each.deployment), each.image, each.state)
         for each in surveys.containers(host)
     ]
-    return HostStatus(summarise(surveys.of(host)).get("gpus"), containers, hold.holder(host))
+    busy = Hold("").other_holder(host)
+    return HostStatus(summarise(surveys.of(host)).get("gpus"), containers, busy.holder if busy else None)

@@ -2,11 +2,13 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from clusterkit.errors import InputError
+from clusterkit.errors import InputError, suggestion
 from clusterkit.hosts.hostfile import HostSpec, parse_hosts
+from clusterkit.hosts.names import fold
 from clusterkit.hosts.text import read_text
 from clusterkit.lab.layout import Lab
 
@@ -50,12 +52,40 @@ def _interpret(given: str) -> HostChoice:
         place, *options = re.split(r",(?=\w+=)", scheduled[2])
         pairs = dict(option.split("=", 1) for option in options)
         return HostChoice(given, scheduler=scheduled[1], place=place, options=pairs)
+    if path := _hostfile(given):
+        return _from_file(path)
+    return HostChoice("the command line", parse_hosts(given, "--hosts"))
+
+
+def excluded(given: str | None, hosts: Sequence[str]) -> set[str]:
+    """Return the hosts that --exclude names. A name that is mistyped would leave its host in, so it is an error."""
+    path = _hostfile(given) if given else None
+    text = read_text(path) if path else given or ""
+    if not re.search(r"(?m)^\s*[^#\s]", text):
+        return set()
+    names = {spec.name for spec in parse_hosts(text, str(path or "--exclude"))}
+    unknown = names.difference(hosts)
+    if path and unknown != names:  # a site's list of bad hosts may name more than these
+        short_names = {_short(host) for host in hosts}
+        unknown = {name for name in unknown if _short(name) in short_names}
+    if unknown:
+        hint = suggestion(min(unknown), hosts) if len(hosts) < 10 else f"they are {fold(hosts)}"
+        raise InputError(f"--exclude names {fold(unknown)}, which the hosts lack; {hint}")
+    return names
+
+
+def _short(name: str) -> str:
+    """Return what two spellings of one host have in common."""
+    return name if name[0].isdecimal() else re.sub(r"(?<!\d)0+", "", name.lower().partition(".")[0])
+
+
+def _hostfile(given: str) -> Path | None:
     for path in (Path(os.path.expanduser(given)), HOSTFILES / given):
         if os.path.exists(path) and not path.is_dir():
-            return _from_file(path)
+            return path
     if "/" in given or given.endswith((".txt", ".hosts", ".hostfile")):
         raise InputError(f"{given}: no such hostfile")
-    return HostChoice("the command line", parse_hosts(given, "--hosts"))
+    return None
 
 
 def _from_file(path: Path) -> HostChoice:

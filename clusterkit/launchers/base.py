@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -69,6 +70,20 @@ class Launcher(ABC):
     def rank_script(self, node_exports: str) -> str:
         """Return the shell that each rank runs first."""
         return ""
+
+    def command_for(self, program: str | None) -> list[str]:
+        """Return the command, with the path at which the head found the program."""
+        same = copy(self)
+        same.job = self.job.with_program(program) if program else self.job
+        return same.command()
+
+    def output_files(self) -> str | None:
+        """Return a shell pattern for the files, in folders named rank.N, where it copies what each rank prints."""
+        return None
+
+    def rank_label(self) -> bytes | None:
+        """Or else return the pattern of what it puts before each rank's lines. Its one group is the rank."""
+        return None
 
     def daemon_marker(self) -> bytes | None:
         """Return how the launcher's output begins a request for a daemon."""

@@ -28,10 +28,15 @@ class Mpich(MpiLauncher):
         # With -genvnone a rank has its own host's environment, not the head's.
         addresses = self.placement.addresses
         manual = ["-launcher", "manual", "-localhost", addresses[0], "-genvnone"]
+        manual += ["-prepend-pattern", "\x1d%r "] if self.rank_label() else []
         return f"exec {join([*self._words(addresses), *manual, *rank])}"
 
     def rank_script(self, node_exports: str) -> str:
         return exports(self._env())
+
+    def rank_label(self) -> bytes | None:
+        has_own = any(option.name in ("l", "prepend-rank", "prepend-pattern") for option in self.plan_options())
+        return None if has_own or self.job.nodes == 1 else rb"\x1d(\d+) "
 
     def daemon_marker(self) -> bytes:
         return b"HYDRA_LAUNCH: "

@@ -66,6 +66,11 @@ class OpenMpi(MpiLauncher):
         unset = "".join(f'[ "${name}" != {value} ] || unset {name}\n' for name, value in own.items())
         return f'{unset}[ -z "$CLUSTERKIT_FILES" ] || ulimit -Sn "$CLUSTERKIT_FILES"\n'
 
+    def output_files(self) -> str | None:
+        """Use files, since Open MPI 4's --tag-output loses short lines."""
+        has_own = any("output" in option.key for option in self.plan_options())
+        return None if has_own or self.job.nodes == 1 else f"{self._run_folder}/output/*/rank.*/std*"
+
     def daemon_marker(self) -> bytes:
         return f"\x1fdaemon {self.job.paths.logs} ".encode()
 
@@ -161,6 +166,11 @@ class OpenMpi(MpiLauncher):
         options += [mca(f"plm_{launcher}_{key}", value, flag) for key, value in settings.items()]
         if self.job.nodes > 1:
             options.append(MpiOption(("--leave-session-attached",)))
+        if self.output_files():
+            folder = f"{self._run_folder}/output"
+            options.append(
+                MpiOption(("--output-filename", folder) if self._is_version_4 else ("--output", f"dir={folder}"))
+            )
         return options
 
     @cached_property

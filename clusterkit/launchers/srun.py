@@ -34,7 +34,11 @@ class Srun(Launcher):
         return ["srun", *shape, *self._flags(), "env", *variables, *self.job.rank_words()]
 
     def start_script(self, rank: Sequence[str]) -> str:
-        return f"exec {join([*self._allocation.srun(self.placement.hosts, self.job.ranks), *self._flags(), *rank])}"
+        srun = self._allocation.srun(self.placement.hosts, self.job.ranks)
+        return f"exec {join([*srun, *self._flags(), '--label', *rank])}"
+
+    def rank_label(self) -> bytes:
+        return rb"(?m)^ *(\d+): "
 
     def preamble(self) -> str:
         return ""

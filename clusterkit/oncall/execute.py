@@ -4,12 +4,14 @@ import difflib
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 
 from msgspec import Struct
 
 from clusterkit.console import counted
 from clusterkit.errors import HostError
 from clusterkit.hosts.names import fold, group
+from clusterkit.oncall.stdin import PipedInput
 from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.host import Host
 from clusterkit.remote.quoting import quote
@@ -102,15 +104,18 @@ def execute(
     timeout: float | None = None,
     *,
     stream: bool = False,
+    stdin: PipedInput | None = None,
 ) -> dict[str, Answer]:
     most = max(_MEMORY // len(hosts), _LEAST_KEPT)
 
     def one(host: Host) -> Answer:
         out, err = (_Streamed(host.name, file.write) if stream else _Kept(most) for file in (sys.stdout, sys.stderr))
         try:
-            status = (
-                command_target(host).run(script, out=out.add, err=err.add, timeout=timeout or DEFAULT_TIMEOUT).status
-            )
+            target, stop = command_target(host), threading.Event()
+            with stdin.given_to(script, target, stop) if stdin else nullcontext(script) as whole:
+                status = target.run(
+                    whole, out=out.add, err=err.add, timeout=timeout or DEFAULT_TIMEOUT, stop=stop
+                ).status
         except UnknownHostKey:
             raise
         except HostError as error:

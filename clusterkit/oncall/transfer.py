@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from clusterkit import console
+from clusterkit.errors import InputError
 from clusterkit.facts.probe import Facts
 from clusterkit.hosts.names import folded_lines
 from clusterkit.remote import fetch, files
@@ -33,7 +34,7 @@ def _meter(verb: str, total: int | None = None) -> Iterator[files.Progress]:
 
 
 def put(cluster: Cluster, command_target: CommandTarget, source: Path, destination: str) -> Outcomes[None]:
-    name = source.absolute().name
+    name = (source.resolve() if source.name == ".." else source.absolute()).name
     with files.packed_path(source) as archive, _meter("sent", archive.size * len(cluster.live)) as advance:
         return cluster.each(lambda host: files.put(command_target(host), archive, destination, name, advance))
 
@@ -48,6 +49,8 @@ def get(cluster: Cluster, command_target: CommandTarget, source: str, destinatio
 
 def collect(cluster: Cluster, facts: Mapping[str, Facts], report: str, runs: Sequence[Path], archive: Path) -> None:
     """Each host's facts and kernel log, doctor's findings, and a run, all with secrets masked."""
+    if archive.is_file() and archive.stat().st_size and not tarfile.is_tarfile(archive):
+        raise InputError(f"{archive} is there, and is no archive; choose another --out")
     reached = [host for host in cluster.hosts if host.name in facts]
     logs = cluster.each(lambda host: host.run("dmesg 2>&1 | tail -n 5000").stdout, reached).values
     texts = {"doctor.txt": report} | {f"hosts/{name}/kernel.log": log for name, log in logs.items()}
@@ -66,4 +69,4 @@ def collect(cluster: Cluster, facts: Mapping[str, Facts], report: str, runs: Seq
         for folder in runs:
             for path in sorted(folder.rglob("*")):
                 if path.is_file() and not path.is_symlink() and path.resolve() != archive.resolve():
-                    add(f"run/{path.relative_to(folder)}", mask_bytes(path.read_bytes()))
+                    add(f"run/{path.relative_to(folder)}", mask_bytes(path.read_bytes(), path.name))

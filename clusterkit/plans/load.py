@@ -20,6 +20,7 @@ _PACKAGE = Path(__file__).parent
 # A wheel carries the shipped plans inside the package; a checkout has them at its top.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1] / "plans"
 _SUFFIXES = ("", ".yaml", ".yml", ".json")
+_LOGIN = re.compile(r"https?://[^/:@]*:([^/]+)@")
 _NATIVE_KEY = re.compile(r"""(?m)^\s*\{|^["']?(suites|extends|apiVersion|test_suites)["']?\s*:""")
 
 
@@ -43,16 +44,24 @@ def find_plan(name: str, extended_by: Path | None = None) -> Path:
 
 def load_plan(given: str, system: str | None = None, origins: Origins | None = None) -> Plan:
     """`given` is a path, a name, or an mpirun line."""
+    secrets.remember(os.environ)
     if re.match(r"\s*(\S+=\S* +)*(\S*/)?mpi(run|exec)\s", given) and not os.path.exists(given):
         return checked(_from_mpirun(given, "--plan", "mpirun", system), "--plan")
     path = find_plan(given)
+    plan = _from_file(path, system, origins)
+    if path.is_file() and not path.resolve().is_relative_to(SHIPPED.resolve()):  # a pipe has no lasting name
+        plan.file = str(path.resolve())
+    return checked(plan, str(path))
+
+
+def _from_file(path: Path, system: str | None, origins: Origins | None) -> Plan:
     text = read_text(path)
     if not _NATIVE_KEY.search(text):
         from clusterkit.plans.formats.mpirun_line import holds_mpirun
 
         if holds_mpirun(text):
-            return checked(_from_mpirun(text, str(path), path.stem, system), str(path))
-    return checked(_from_document(Document.parse(str(path), text), path, system, origins), str(path))
+            return _from_mpirun(text, str(path), path.stem, system)
+    return _from_document(Document.parse(str(path), text), path, system, origins)
 
 
 def origin_of(given: str, system: str | None, title: str, key: str) -> str:
@@ -103,9 +112,7 @@ def checked(plan: Plan, source: str) -> Plan:
             raise InputError(f"{source}: build {name!r} needs {need!r}; {suggestion(need, plan.builds)}")
         if bad := _bad_names(build.env):
             raise InputError(f"{source}: build {name!r}: {bad[0]!r} cannot be the name of a variable")
-        secrets.remember(build.env)
-    if plan.lifecycle:
-        secrets.remember(plan.lifecycle.env)
+    _remember_secrets(plan)
     try:
         TopologicalSorter({name: build.needs for name, build in plan.builds.items()}).prepare()
     except CycleError as error:
@@ -115,12 +122,26 @@ def checked(plan: Plan, source: str) -> Plan:
     for case in plan.cases:
         if problem := next(_problems(case, places), None):
             raise InputError(f"{source}: case {case.title!r}: {problem}")
+        case.suite, case.name = secrets.mask(case.suite), secrets.mask(case.name)
         seen[case.title] += 1
         if seen[case.title] > 1:  # records, resume and compare know a case by its title
             case.name += f" #{seen[case.title]}"
-    for env in {tuple(env.items()) for case in plan.cases for env in (case.env, case.debug_env)}:
-        secrets.remember(dict(env))
     return plan
+
+
+def _remember_secrets(plan: Plan) -> None:
+    variables = {pair for case in plan.cases for env in (case.env, case.debug_env) for pair in env.items()}
+    variables |= {pair for part in (*plan.builds.values(), plan.lifecycle) if part for pair in part.env.items()}
+    words = {word for case in plan.cases for word in (*case.args, *case.mpi_args)}
+    words |= {word for build in plan.builds.values() for word in build.flags}
+    for word in (*words, *(plan.container.options if plan.container else ())):
+        name, _, value = word.removeprefix("--env=").lstrip("-").partition("=")
+        variables.add((name, value))
+    variables |= {
+        ("GIT_PASSWORD", found[1]) for build in plan.builds.values() if (found := _LOGIN.match(build.source or ""))
+    }
+    for name, value in variables:
+        secrets.remember({name: value})
 
 
 def _bad_names(variables: Iterable[str]) -> list[str]:

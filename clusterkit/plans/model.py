@@ -1,10 +1,12 @@
 """A resolved plan: what every format is read into, and all that the stages see."""
 
 import re
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+
+from clusterkit.scripts import script
 
 MAX_CASES = 20_000
 USUAL_GPUS = 8  # shown for "one rank a GPU" until the hosts have been seen
@@ -151,12 +153,14 @@ class Case(Struct, kw_only=True):
 class Plan(Struct, kw_only=True):
     name: str
     cases: list[Case]
+    file: str | None = None  # of a user's own plan, which tells it from another of the same name
     description: str = ""
     system: str | None = None
     gpu: GpuVendor | None = None
     container: Container | None = None
     builds: dict[str, Build] = {}
     uploads: list[Upload] = []
+    packages: dict[str, str] = {}
     setup: list[str] = []
     lifecycle: Lifecycle | None = None
     init: str | None = None
@@ -172,6 +176,13 @@ class Plan(Struct, kw_only=True):
     def images(self) -> list[str | None]:
         """Each place where cases run; None is the bare host."""
         return list(dict.fromkeys(case.image for case in self.cases))
+
+    @property
+    def setup_steps(self) -> list[str]:
+        """The script that installs the packages, and then the plan's own."""
+        arguments = [word for pair in self.packages.items() for word in pair]
+        install = [script(Path(__file__).with_name("packages.sh"), arguments)] if self.packages else []
+        return install + self.setup
 
     @property
     def on_cpu(self) -> bool:

@@ -72,6 +72,8 @@ def _expanded(document: Document, value: Any, path: tuple[str | int, ...]) -> An
     if not isinstance(value, dict):
         return value
     value = {key: item for key, item in value.items() if key in SCRIPT_KEYS or not variables.is_left_out(item)}
+    if "expect" in path[-2:] and (blank := [key for key, item in value.items() if item == ""]):
+        raise document.error((*path, blank[0]), f"expect: {blank[0]} has no value; give one, or null to drop it")
     if path and path[-1] in _ENV_KEYS:
         # JSON has real booleans; a variable wants their text.
         value = {key: str(item).lower() if isinstance(item, bool) else item for key, item in value.items()}

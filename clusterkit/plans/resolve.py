@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import pathlib
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +15,7 @@ from msgspec.structs import replace
 from clusterkit.errors import InputError, suggestion
 from clusterkit.plans import site, variables
 from clusterkit.plans.document import Document, Path
+from clusterkit.plans.limits import SizeLimit
 from clusterkit.plans.model import (
     DEFAULT_BINARY,
     MAX_CASES,
@@ -23,6 +23,7 @@ from clusterkit.plans.model import (
     Build,
     Case,
     Container,
+    Expect,
     Plan,
     RecipeName,
     Upload,
@@ -30,15 +31,14 @@ from clusterkit.plans.model import (
 )
 from clusterkit.plans.native import NativeFile, local_path
 from clusterkit.plans.schema import CaseEntry, Matrix, Settings
-from clusterkit.scripts import script
 
 Part = TypeVar("Part", bound=msgspec.Struct)
 Origins = dict[str, dict[str, str]]
 """For each case's title, where each of its settings and variables was given."""
 
 _PLAN_KEYS = ("name", "description", "gpu", "lifecycle", "init", "mpi", "interface", "site", "slurm", "kubernetes")
-_MERGED_BY_NAME = ("env", "debug_env")
-_AS_WRITTEN = ("timeout", "expect", "binary_dirs", "cwd", "python", "requirements", "allow_skip")
+_MERGED_BY_NAME = ("env", "debug_env", "expect")
+_AS_WRITTEN = ("timeout", "binary_dirs", "cwd", "python", "requirements", "allow_skip")
 _MATRIX_REFERENCE = re.compile(r"\$\{matrix\.([\w-]+)\}")
 
 
@@ -52,6 +52,10 @@ class _Layer:
     @cached_property
     def given(self) -> dict[str, Any]:
         given = {key: value for key in Settings.__struct_fields__ if (value := getattr(self.settings, key)) is not None}
+        if "expect" in given:
+            written = _written(self.document, (*self.path, "expect"))
+            keys = [key for key, value in written.items() if not variables.is_left_out(value)]
+            given["expect"] = {key: getattr(given["expect"], key) for key in keys}
         if self.interface_overridden and "env" in given:
             given["env"] = site.without_interface_in_env(given["env"])
         if self.interface_overridden and "mpi_args" in given:
@@ -92,11 +96,14 @@ def resolve(files: list[NativeFile], name: str, system: str | None, origins: Ori
         if file.plan.systems and system in file.plan.systems
     ]
     cases: list[Case] = []
+    limit = SizeLimit()
     for suite_name, suite in _suites(files, new_layer).items():
         around = _merge({"image": container and container.image}, base + suite.layers)
         for layer in suite.cases if suite.enabled else []:
             try:
-                made = list(_cases(suite_name, layer, _merge(around, [layer]), MAX_CASES - len(cases)))
+                made = list(
+                    map(limit.admit, _cases(suite_name, layer, _merge(around, [layer]), MAX_CASES - len(cases)))
+                )
             except InputError as error:
                 raise layer.document.error(layer.path, str(error)) from None
             cases += made
@@ -113,19 +120,14 @@ def resolve(files: list[NativeFile], name: str, system: str | None, origins: Ori
         system=system,
         container=container,
         builds=_builds(files),
-        setup=_package_steps(files) + [step for file in files for step in file.plan.setup or []],
+        packages={sign: names for file in files for sign, names in (file.plan.packages or {}).items()},
+        setup=[step for file in files for step in file.plan.setup or []],
         uploads=[
             Upload(source=local_path(upload.source, file.folder), to=upload.to)
             for file in files
             for upload in file.plan.uploads or []
         ],
     )
-
-
-def _package_steps(files: list[NativeFile]) -> list[str]:
-    packages = {sign: names for file in files for sign, names in (file.plan.packages or {}).items()}
-    arguments = [word for pair in packages.items() for word in pair]
-    return [script(pathlib.Path(__file__).with_name("packages.sh"), arguments)] if packages else []
 
 
 def _overlay(under: Part | None, over: Part, written: Iterable[str]) -> Part:
@@ -191,6 +193,9 @@ def _merge(outer: dict[str, Any], layers: list[_Layer]) -> dict[str, Any]:
         if "ranks_per_node" in given and "ranks" not in given:
             values.pop("ranks", None)
         merged = {key: values.get(key, {}) | given[key] for key in _MERGED_BY_NAME if key in given}
+        for key, limits in given.get("expect", {}).items():
+            if limits and isinstance(limits, dict):
+                merged["expect"][key] = values.get("expect", {}).get(key, {}) | limits
         if "matrix" in given and "matrix" in values:
             axes = {key: axis for key, axis in msgspec.structs.asdict(given["matrix"]).items() if axis}
             merged["matrix"] = replace(values["matrix"], **axes | {"env": values["matrix"].env | given["matrix"].env})
@@ -209,10 +214,14 @@ def _origins(layers: list[_Layer]) -> dict[str, str]:
 
 def _origin(document: Document, path: Path) -> str:
     """Name the file and line of a value, and the variables that went into it."""
+    return ", from $".join([document.place(path), *variables.used_in(str(_written(document, path)))])
+
+
+def _written(document: Document, path: Path) -> Any:
     written = document.data
     for step in path:
         written = written[step]
-    return ", from $".join([document.place(path), *variables.used_in(str(written))])
+    return written
 
 
 def _cases(suite: str, layer: _Layer, values: dict[str, Any], room: int) -> Iterator[Case]:
@@ -275,6 +284,7 @@ def _case(suite: str, values: dict[str, Any]) -> Case:
         unset=[name for name, value in env.items() if value is None],
         debug_env={name: value for name, value in values.get("debug_env", {}).items() if value is not None},
         mpi_args=words(values.get("mpi_args", [])),
+        expect=Expect(**values["expect"]) if "expect" in values else None,
         image=values["image"] or None,
         **{key: values[key] for key in _AS_WRITTEN if key in values},
     )

@@ -8,9 +8,11 @@ from typing import Any
 import msgspec
 import yaml
 
+from clusterkit.errors import InputError
 from clusterkit.plans.model import Case, Plan, default_kind
 from clusterkit.plans.native import SCRIPT_KEYS
 from clusterkit.plans.variables import escape
+from clusterkit.secrets import holds_secret, with_references
 
 
 class _Dumper(yaml.SafeDumper):
@@ -35,14 +37,17 @@ def to_yaml(plan: Plan) -> str:
     for name, cases in itertools.groupby(plan.cases, lambda case: case.suite):
         suites.setdefault(name, []).extend({"name": case.name} | _settings(case) for case in cases)
     shared = _hoist([case for cases in suites.values() for case in cases])
-    keys = ("name", "description", "gpu", "init", "mpi", "interface", "site", "uploads", "setup")
+    keys = ("name", "description", "gpu", "init", "mpi", "interface", "site", "uploads", "packages", "setup")
     sections = {key: getattr(plan, key) for key in keys}
     container = plan.container and msgspec.structs.replace(plan.container, image=None)
     sections |= {"container": container, "build": plan.builds, "lifecycle": plan.lifecycle}
     sections |= {"slurm": plan.slurm, "kubernetes": plan.kubernetes}
     written = {key: value for key, value in msgspec.to_builtins(sections).items() if value} | shared
     written["suites"] = [{"name": name, **_hoist(cases), "cases": cases} for name, cases in suites.items()]
-    return dump_yaml(_escaped(written))
+    text = dump_yaml(_escaped(written))
+    if line := next(filter(holds_secret, text.splitlines()), None):
+        raise InputError(f"the plan holds a secret that no variable names; give it as ${{NAME_TOKEN}}: {line.strip()}")
+    return text
 
 
 def _settings(case: Case) -> dict[str, Any]:
@@ -63,7 +68,9 @@ def _settings(case: Case) -> dict[str, Any]:
     return {key: value for key, value in (settings | {key: getattr(case, key) for key in plain}).items() if value}
 
 
-def _words(words: list[str]) -> str:
+def _words(words: list[str]) -> str | list[str]:
+    if any(map(holds_secret, words)):  # its variable's value must not be split again
+        return words
     return " ".join(word if re.fullmatch(r"""[^\s'"\\]+""", word) else shlex.quote(word) for word in words)
 
 
@@ -94,4 +101,4 @@ def _escaped(value: Any) -> Any:
         return {key: item if key in SCRIPT_KEYS else _escaped(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_escaped(item) for item in value]
-    return escape(value) if isinstance(value, str) else value
+    return with_references(escape(value)) if isinstance(value, str) else value

@@ -3,7 +3,6 @@
 import operator
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 
 from clusterkit.hosts.names import fold
 from clusterkit.plans.model import Case, Expect
@@ -12,6 +11,7 @@ from clusterkit.results.judge import Finding, slow_path, used_tcp
 from clusterkit.results.log import Output
 from clusterkit.results.metrics import Metric
 from clusterkit.results.table import Row
+from clusterkit.secrets import mask
 
 Counters = Mapping[str, Mapping[str, float]]
 """For each host, how much each NIC counter rose, over all its NICs."""
@@ -27,12 +27,12 @@ def missed_speed(expect: Expect, metrics: Sequence[Metric], rows: Sequence[Row])
     floors = expect.min | ({"busbw": expect.min_busbw} if expect.min_busbw else {})
     ceilings = expect.max | ({"latency": expect.max_latency_us} if expect.max_latency_us else {})
     measured = {metric.name: metric for metric in metrics}
-    for limits, misses, side in ((floors, operator.lt, "under"), (ceilings, operator.gt, "over")):
+    for limits, meets, side in ((floors, operator.ge, "under"), (ceilings, operator.le, "over")):
         for name, limit in limits.items():
             if name not in measured:
                 known = ", ".join(measured) or "nothing"
                 yield Finding("missed-expectation", f"the plan expects a {name}, and the case measured {known}")
-            elif misses(measured[name].value, limit):
+            elif not meets(measured[name].value, limit):
                 yield Finding("low-bandwidth", f"{measured[name]} is {side} the expected {limit:g}")
     for size, floor in expect.min_busbw_at.items():
         wanted = parse_size(size) or 0
@@ -55,18 +55,20 @@ def missed_counters(expect: Expect, counters: Counters, hosts: Iterable[str]) ->
                 yield Finding("missed-expectation", f"counter {name} {what} on {fold(culprits)}", lone)
 
 
-def missed_patterns(expect: Expect, files: Sequence[Path]) -> Iterator[Finding]:
-    def first_match(pattern: str) -> str | None:
-        search = re.compile(pattern).search
-        for path in files:
-            with path.open(errors="replace") as lines:
-                if (line := next(filter(search, lines), None)) is not None:
-                    return line.strip()
-        return None
+def note_matches(expect: Expect | None, text: bytes, matches: dict[str, str]) -> None:
+    """Keep the first line that matches each of the plan's patterns. This sees output before secrets are masked."""
+    for pattern in (expect.pattern, expect.forbid) if expect else ():
+        if pattern and pattern not in matches:
+            lines = text.decode(errors="replace").splitlines()
+            if (line := next(filter(re.compile(pattern).search, lines), None)) is not None:
+                matches[pattern] = line.strip()
 
-    if expect.pattern and first_match(expect.pattern) is None:
+
+def missed_patterns(expect: Expect, matches: Mapping[str, str]) -> Iterator[Finding]:
+    if expect.pattern and expect.pattern not in matches:
         yield Finding("missed-expectation", f"no line matches {expect.pattern!r}")
-    if expect.forbid and (line := first_match(expect.forbid)) is not None:
+    if expect.forbid and expect.forbid in matches:
+        line = mask(matches[expect.forbid])[:500]
         yield Finding("missed-expectation", f"a line matches the forbidden {expect.forbid!r}", evidence=[line])
 
 

@@ -1,21 +1,25 @@
 """From the evidence of a launch to the case's result. Pure, but for reading the collected files."""
 
 import signal
+from collections.abc import Iterator
 from pathlib import Path
 
 from clusterkit.console import counted
-from clusterkit.errors import DiskFull, HostLost
-from clusterkit.hosts.names import fold, folded_lines
+from clusterkit.errors import DiskFull
+from clusterkit.hosts.names import fold, folded_lines, group
 from clusterkit.job import DEFAULT_TIMEOUT
 from clusterkit.launchers import Launcher
 from clusterkit.results import judge
+from clusterkit.results.causes import causes
 from clusterkit.results.explain import device_of, peak, was_validated
 from clusterkit.results.judge import Finding
 from clusterkit.results.record import CaseResult
 from clusterkit.run import libraries
 from clusterkit.run.evidence import HANG_REPORT, LOG, Evidence
 from clusterkit.run.grading import grade_passed
-from clusterkit.workloads import workload_of
+from clusterkit.workloads import Rank, workload_of
+
+_MOST_HOSTS_SHOWN = 8  # that differ; the record has all
 
 
 def fill_result(result: CaseResult, evidence: Evidence, launcher: Launcher) -> None:
@@ -25,6 +29,12 @@ def fill_result(result: CaseResult, evidence: Evidence, launcher: Launcher) -> N
     if observed.interrupted:
         result.status, result.summary = "not-run", "interrupted"
     elif finding := _failure(evidence, launcher):
+        result.failed_hosts = {
+            host.name: observed.last_lines[host.name][-5:]
+            for host in evidence.hosts
+            if host.name in observed.last_lines
+        }
+        finding.evidence += _own_lines(result.failed_hosts, finding.evidence)
         result.fail(finding, "timeout" if observed.timed_out else "fail")
         result.correct = False if finding.cause in ("wrong-results", "test-failed") else None
     elif skipped := workload.skipped_ranks(evidence.reports):
@@ -33,9 +43,23 @@ def fill_result(result: CaseResult, evidence: Evidence, launcher: Launcher) -> N
     else:
         result.status, result.correct = "pass", None if result.validated is False else True
         grade_passed(result, evidence)
+        result.notes += [f"it stalled {phase}, and a debugger may have paused it then" for phase in observed.stalls[:3]]
     result.host = result.host and evidence.host_named(result.host)
+    if result.cause and len(evidence.hosts) == 1 and not causes()[result.cause].lies_with_host:
+        result.host = None  # with no other host to compare, it may as well be the plan
     if (observed.absent or result.cause == "no-tests") and case.allow_skip:
         result.status, result.excused = "skip", True
+
+
+def _own_lines(failed_hosts: dict[str, list[str]], shown: list[str]) -> list[str]:
+    """Return each failing host's last lines, under its name. Hosts that say the same are folded."""
+    ends = {host: tuple(line[:300] for line in lines[-3:]) for host, lines in failed_hosts.items()}
+    return [
+        f"{fold(hosts)}: {line}"
+        for lines, hosts in group(ends)[:_MOST_HOSTS_SHOWN]
+        for line in lines
+        if not (line.strip() in shown and any(host in line for host in hosts))
+    ]
 
 
 def _note_measurements(result: CaseResult, evidence: Evidence) -> None:
@@ -85,7 +109,7 @@ def _missing_ranks(evidence: Evidence) -> Finding | None:
 
 def _host_failure(evidence: Evidence) -> Finding:
     errors = evidence.observed.errors
-    lost = {host: error for host, error in errors.items() if isinstance(error, HostLost)}
+    lost = evidence.observed.lost
     blamed, text = lost or errors, folded_lines(lost or errors)
     full = any(isinstance(error, DiskFull) for error in errors.values())
     cause = "node-lost" if lost else "disk-full" if full else "unclassified"
@@ -96,15 +120,18 @@ def _host_failure(evidence: Evidence) -> Finding:
 def _hang(evidence: Evidence) -> Finding:
     observed = evidence.observed
     finding = judge.explain_failure(evidence.output, hung=True)
-    if finding.cause != "hang":
+    odd, how = observed.snapshot.odd_ones() if observed.snapshot else ([], "")
+    no_end = f"no end within {evidence.case.timeout or DEFAULT_TIMEOUT} s"
+    if finding.cause == "unclassified" and not odd:
+        finding.summary = f"{no_end}, after an error that is not known"
+    if finding.cause != "hang" and not (odd and finding.cause == "unclassified"):
         return finding
-    finding.summary = f"no end within {evidence.case.timeout or DEFAULT_TIMEOUT} s: "
+    finding = Finding("hang", f"{no_end}: ", evidence=finding.evidence)
     if sum(rank.status == 0 for rank in observed.ranks) == evidence.case.ranks:
         finding.summary += "every rank exited 0, but the launcher went on; one may have left a process behind"
         return finding
     finding.summary += f"it stopped {observed.phase}"
-    odd, how = observed.snapshot.odd_ones() if observed.snapshot else ([], "")
-    finding.evidence = [f"rank {rank.rank} (pid {rank.pid}) on {rank.host} {how}" for rank in odd[:3]]
+    finding.evidence[:0] = [f"rank {rank.rank} (pid {rank.pid}) on {rank.host} {how}" for rank in odd[:3]]
     finding.evidence.append(f"each rank's state is in {evidence.folder / HANG_REPORT}")
     hosts = {rank.host for rank in odd}
     finding.host = hosts.pop() if len(hosts) == 1 else None
@@ -127,20 +154,37 @@ def _crash(evidence: Evidence) -> Finding:
         hosts = {rank.host for rank in first} or set(unstarted)
         victims_only = finding.cause == "remote-peer-lost" and not killed
         if len(hosts) == 1 < len(evidence.hosts) and not victims_only:
-            finding.host = hosts.pop()
+            finding.host = next(iter(hosts))
+        elif finding.cause == "unclassified" and len(hosts) == len(evidence.hosts):
+            finding.host = None  # often only the first rank says what all of them refuse
         if finding.cause == "unclassified" and first:
-            status = first[0].status or 0
-            how = f"was killed by signal {status - 128}" if killed else f"exited {status}"
-            finding.summary = f"rank {first[0].number} on {first[0].host} {how}"
-            finding.summary += f", and {len(failed) - 1} more failed" if len(failed) > 1 else ""
+            finding.summary = "; ".join(_how_they_ended(first, [rank for rank in failed if rank not in first]))
         elif finding.cause == "unclassified":
             finding.summary = f"MPI's daemon did not start on {fold(unstarted)}"
     elif finding.host is None and len(hosts := {rank.host for rank in failed} or set(unstarted)) == 1:
         local = finding.cause in ("library-missing", "mpi-daemon-missing")  # these messages name no host
         finding.host = hosts.pop() if local and len(evidence.hosts) > 1 else None
-    if finding.cause == "unclassified" and not any(hit.reporter for hit in output.fatal):
-        finding.evidence = _last_words(evidence.folder / LOG)
+    if finding.cause == "unclassified" and not any(observed.last_lines.values()):
+        named = any(hit.reporter for hit in output.fatal)
+        last_words = [] if named or observed.last_lines else _last_words(evidence.folder / LOG)
+        finding.evidence = list(
+            dict.fromkeys([*last_words, *(finding.evidence if named else judge.unknown_error_lines(output))])
+        )
+    elif finding.cause == "unclassified":  # each host's own lines follow
+        own = {line.strip() for lines in observed.last_lines.values() for line in lines[-3:]}
+        finding.evidence = [line for line in judge.unknown_error_lines(output) if line not in own]
     return finding
+
+
+def _how_they_ended(first: list[Rank], others: list[Rank]) -> Iterator[str]:
+    by_status: dict[int, list[Rank]] = {}
+    for rank in sorted(first, key=lambda rank: rank.number) + others:
+        by_status.setdefault(rank.status or 0, []).append(rank)
+    for status, ranks in by_status.items():
+        who = f"rank {ranks[0].number}" if len(ranks) == 1 else f"{len(ranks)} ranks"
+        killed = f"{'was' if len(ranks) == 1 else 'were'} killed by signal {status - 128}"
+        how = killed if status - 128 in signal.valid_signals() else f"exited {status}"
+        yield f"{who} on {fold(rank.host for rank in ranks)} {how}"
 
 
 def _risen(rises: dict[str, float]) -> dict[str, float]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from clusterkit import launchers
 from clusterkit.build.artifact import toolchain_variables
 from clusterkit.build.recipe import tasks_of
-from clusterkit.deploy.deployment import container_spec, deployment_name
+from clusterkit.deploy.deployment import container_spec
 from clusterkit.deploy.engines import ENGINES, INSIDE, Engine
-from clusterkit.deploy.naming import local_user
+from clusterkit.deploy.naming import deployment_name, local_user
 from clusterkit.facts.gpus import VENDORS, Toolkit
 from clusterkit.facts.probe import Facts, Reading
 from clusterkit.facts.system import Toolchain
@@ -43,7 +43,7 @@ def deploy(plan: Plan, hosts: Sequence[str]) -> Iterator[str]:
         else:
             yield f"# deploy: no container on {fold(hosts)}"
         yield from (f"# upload {upload.source} to {upload.to}" for upload in plan.uploads)
-        yield from (f"# set-up step {number}\n{step.rstrip()}" for number, step in enumerate(plan.setup, 1))
+        yield from (f"# set-up step {number}\n{step.rstrip()}" for number, step in enumerate(plan.setup_steps, 1))
 
 
 def build(plan: Plan, targets: Sequence[str], only_funcs: str | None) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from clusterkit.errors import HostError
+from clusterkit.errors import HostError, HostLost
 from clusterkit.facts.probe import Facts
 from clusterkit.plans.model import Case
 from clusterkit.results.explain import read_log
@@ -14,7 +14,7 @@ from clusterkit.run.hang import Snapshot
 from clusterkit.run.libraries import Libraries
 from clusterkit.workloads import Rank, Reports
 
-LOG, HANG_REPORT = "output.log", "hang.txt"
+LOG, HANG_REPORT, LAST_LINES = "output.log", "hang.txt", "failed-ranks.log"
 
 
 @dataclass
@@ -36,6 +36,13 @@ class Observed:
     clocks: dict[str, float] = field(default_factory=dict)
     snapshot: Snapshot | None = None
     phase: str = ""
+    stalls: list[str] = field(default_factory=list)  # the phase of each
+    matches: dict[str, str] = field(default_factory=dict)  # the first line that each of the plan's patterns matched
+    last_lines: dict[str, list[str]] = field(default_factory=dict)  # of the ranks that failed, by host
+
+    @property
+    def lost(self) -> dict[str, HostLost]:
+        return {name: error for name, error in self.errors.items() if isinstance(error, HostLost)}
 
 
 @dataclass(frozen=True)

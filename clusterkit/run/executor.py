@@ -1,30 +1,35 @@
 """Start one case on some of a deployment's nodes, and return its result."""
 
+import secrets
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 from clusterkit.build.builds import Builds
 from clusterkit.deploy.deployment import Deployment
-from clusterkit.deploy.hold import Busy, Hold
+from clusterkit.deploy.hold import Busy
 from clusterkit.deploy.node import Node
-from clusterkit.errors import HostLost
+from clusterkit.errors import ClusterError
 from clusterkit.facts import gpus, rdma
 from clusterkit.facts.probe import script
 from clusterkit.hosts.names import folded_lines
 from clusterkit.plans.model import Case
 from clusterkit.remote.fanout import fan_out
 from clusterkit.remote.quoting import join
+from clusterkit.results.causes import causes
 from clusterkit.results.judge import Finding
 from clusterkit.results.record import CaseResult
 from clusterkit.run.case_result import fill_result
 from clusterkit.run.evidence import LOG, CaseHost, Evidence
 from clusterkit.run.launch import Launch
+from clusterkit.run.outage import Outages
 from clusterkit.run.placing import Placer
 from clusterkit.run.readiness import Readiness
 from clusterkit.secrets import mask, masked
 
 _STATE_PROBES = gpus.STATE_PROBES | rdma.PROBES
+_MOST_STARTS = 3
+_SIGNS_OF_AN_ENDING = (None, "unclassified", "node-lost", "wrong-placement", "incomplete-results")
 
 
 def blank_result(case: Case) -> CaseResult:
@@ -32,71 +37,108 @@ def blank_result(case: Case) -> CaseResult:
         suite=case.suite,
         name=case.name,
         kind=case.kind,
-        binary=case.binary,
+        binary=mask(case.binary),
         args=list(map(mask, case.args)),
         env=masked(case.env),
-        image=case.image,
+        image=masked(case.image),
         ranks=case.ranks,
     )
 
 
+def _not_run(case: Case, nodes: Sequence[Node], why: str) -> CaseResult:
+    result = blank_result(case)
+    result.hosts, result.summary = [node.name for node in nodes], why
+    return result
+
+
 class CaseExecutor:
     def __init__(self, deployment: Deployment, builds: Builds, readiness: Readiness) -> None:
-        self.builds, self.readiness = builds, readiness
+        self.deployment, self.builds, self.readiness = deployment, builds, readiness
         self.plan, self.cluster = deployment.plan, deployment.cluster
         self._placer = Placer(deployment, builds, readiness)
         self.interrupt = threading.Event()
+        self._outages = Outages(self.cluster, deployment.hold, self.interrupt)
         self.running: dict[str, Launch] = {}
-        self.job_ended: str | None = None
-        self.hold: Hold | None = None
+        self.ended: str | None = None  # why no more cases can start
 
     def check(self, cases: Sequence[Case]) -> None:
         """Refuse now what no case could survive."""
         self.readiness.require(cases)
+        self.deployment.require_current()
         self.builds.require()
 
     def execute(self, case: Case, nodes: Sequence[Node], folder: Path, run_folder: Path) -> CaseResult:
-        """Start a sized case once. Its logs go to `folder`, which is inside `run_folder`."""
+        """Run a sized case. Its logs go to `folder`, which is inside `run_folder`.
+
+        If the controller is cut off meanwhile, the case is started again when the hosts are back.
+        """
         case = self.readiness.at_site(case)
-        result = blank_result(case)
-        result.hosts = [node.name for node in nodes]
         if finding := self.readiness.certain_failure(case, nodes):
+            result = _not_run(case, nodes, "")
             result.fail(finding)
             return result
-        if taken := self._renew_hold(nodes):
-            self.cluster.drop(taken)
-            result.summary = f"our hold went with a connection: {folded_lines(taken)}"
-            return result
-        placed = self._placer.place(case, nodes)
-        launch = self.running[str(folder)] = Launch(placed, folder, self.interrupt)
+        outages: list[str] = []
+        while True:
+            start = self._outages.now()
+            if problem := self._why_not_ours(nodes):
+                return _not_run(case, nodes, problem)
+            launch = Launch(self._placer.place(case, nodes), folder, self.interrupt)
+            result = self._launch(launch, case, folder, run_folder)
+            result.notes += [f"started again, since {outage}" for outage in outages]
+            lost = launch.observed.lost
+            if result.status != "pass" and self._job_has_ended(result):
+                return result
+            if result.status == "pass" or not (outage := self._outages.since(start, lost)):
+                self.cluster.drop(lost)
+                problem = None if lost else self._why_not_ours(nodes)
+                return _not_run(case, nodes, problem) if problem else result
+            outages.append(outage)
+            if self._outages.gave_up:
+                self.ended = f"{outage}; go on with `run --resume` when they can be reached"
+                return _not_run(case, nodes, self.ended)
+            launch.collect_from_lost_hosts()
+            folder.rename(f"{folder}.cut-off.{secrets.token_hex(2)}")
+            if len(outages) == _MOST_STARTS:
+                return _not_run(case, nodes, f"{outage}, each of {_MOST_STARTS} times")
+
+    def _launch(self, launch: Launch, case: Case, folder: Path, run_folder: Path) -> CaseResult:
+        nodes, launcher = launch.placed.nodes, launch.placed.launcher
+        result = _not_run(case, nodes, "")
+        self.running[str(folder)] = launch
         try:
             observed = launch.run()
         finally:
             del self.running[str(folder)]
-        lost = {name: error for name, error in observed.errors.items() if isinstance(error, HostLost)}
         if observed.status != 0 and not (observed.interrupted or observed.absent):
-            self._keep_state([node for node in nodes if node.name not in lost], observed.clocks, folder)
-        launcher = placed.launcher
+            self._keep_state([node for node in nodes if node.name not in observed.lost], observed.clocks, folder)
         addresses = zip(nodes, launcher.placement.addresses, strict=True)
         hosts = [CaseHost(node.name, node.hostname, address, node.facts) for node, address in addresses]
-        fill_result(result, Evidence(placed.workload.case, hosts, observed, folder), launcher)
-        if observed.binary:
-            launcher.job = launcher.job.with_program(observed.binary)
-        result.log, result.command = str(folder.relative_to(run_folder) / LOG), mask(join(launcher.command()))
+        fill_result(result, Evidence(launch.placed.workload.case, hosts, observed, folder), launcher)
+        result.log = str(folder.relative_to(run_folder) / LOG)
+        result.command = mask(join(launcher.command_for(observed.binary)))
+        result.notes = list(map(mask, result.notes))
         self._account_for_builds(result)
-        if result.status != "pass" and self.cluster.scheduler and (reason := self.cluster.scheduler.end_reason()):
-            self.job_ended = reason
-            result.fail(Finding("job-ended", reason), "not-run")
-        else:
-            self.cluster.drop(lost)
         return result
 
-    def _renew_hold(self, nodes: Sequence[Node]) -> dict[str, Busy]:
-        """Take again each hold that was lost, and return the hosts that another run has taken meanwhile."""
-        if not (hold := self.hold):
-            return {}
+    def _job_has_ended(self, result: CaseResult) -> bool:
+        """Ask the scheduler. A failure that its ending explains is no result, and the case can be resumed."""
+        try:
+            reason = self.cluster.scheduler and self.cluster.scheduler.end_reason()
+        except ClusterError:  # it is out of reach too
+            return False
+        if reason:
+            self.ended = reason
+            if result.cause in _SIGNS_OF_AN_ENDING or causes()[result.cause or ""].weight < 2:
+                result.fail(Finding("job-ended", reason), "not-run")
+        return bool(reason)
+
+    def _why_not_ours(self, nodes: Sequence[Node]) -> str | None:
+        """Take again each hold that was lost. A host that someone else has had meanwhile is dropped."""
+        hold = self.deployment.hold
         errors = fan_out([node.bare for node in nodes if hold.is_lost(node.bare)], hold.take).errors
-        return {name: error for name, error in errors.items() if isinstance(error, Busy)}
+        self.cluster.drop({name: error for name, error in errors.items() if isinstance(error, Busy)})
+        dropped = self.cluster.dropped
+        return folded_lines({node.name: dropped[node.name] for node in nodes if node.name in dropped}) or None
 
     def _account_for_builds(self, result: CaseResult) -> None:
         if result.rows and result.device == "gpu" and self.builds.has_debug_library:
@@ -112,7 +154,7 @@ class CaseExecutor:
             kernel = node.bare.run(f"dmesg | awk -F'[][]' '$2 + 0 >= {since}' | tail -n 2000", timeout=15)
             state = node.bare.run(script(_STATE_PROBES), timeout=30).stdout
             (folder / node.name).mkdir(exist_ok=True)
-            (folder / node.name / "kernel.log").write_text(kernel.stdout or kernel.stderr, "utf-8")
+            (folder / node.name / "kernel.log").write_text(mask(kernel.stdout or kernel.stderr), "utf-8")
             (folder / node.name / "devices.txt").write_text(mask(state), "utf-8")
 
         fan_out([node for node in nodes if node.name in clocks], keep)

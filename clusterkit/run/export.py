@@ -4,6 +4,7 @@ import base64
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from clusterkit import console, launchers
@@ -24,6 +25,7 @@ from clusterkit.remote.schedulers.slurm import allocation_flags
 from clusterkit.results.log import CASE_MARK, EXIT_MARK
 from clusterkit.run.capacity import most_gpus_a_node
 from clusterkit.scripts import script
+from clusterkit.secrets import holds_secret, is_secret_name
 from clusterkit.workloads import workload_of
 
 FORMATS = ("sh", "sbatch", "volcano")
@@ -55,6 +57,7 @@ class Export:
                 raise InputError(f"{case.title}: a plain mpirun line cannot pass the argument ':'")
             if case.requirements:
                 raise InputError(f"{case.title}: an export cannot install its requirements; use a `setup` step")
+        _refuse_secrets(plan, cases)
         self._vendor = VENDORS.get(plan.gpu or "")
         console.say(f"note: {_UNCHECKED}")
 
@@ -148,10 +151,19 @@ class Export:
             parts.append("choose_network")
         search = ["-x", "PATH"] if folders else []
         parts += [self._line(case, search, inside, ssh_port) for case in self._cases]
-        return "\n".join([*parts, "exit $failed\n"])
+        return "\n".join([*self._demands(), *parts, "exit $failed\n"])
+
+    def _demands(self) -> list[str]:
+        """Return the lines that require the secret variables from whoever runs the script."""
+        names = sorted({name for case in self._cases for name in _secret_variables(case)})
+        if names:
+            console.say(f"note: an export holds no secret, so set these where it runs: {', '.join(names)}")
+        return [f'export {name}="${{{name}:?set it first: it is secret, so this script lacks it}}"' for name in names]
 
     def _line(self, case: Case, search: list[str], inside: list[str], ssh_port: int | None) -> str:
-        workload = workload_of(case)
+        secret = _secret_variables(case)
+        search = [*search, *(word for name in secret for word in ("-x", name))]
+        workload = workload_of(replace(case, env={name: case.env[name] for name in case.env if name not in secret}))
         job = workload.job(self._paths)
         options = launchers.portable_options(job, self._plan.interface, ssh_port)
         check = join(["check", case.title, str(job.timeout), workload.export_check()])
@@ -162,7 +174,7 @@ class Export:
     def _prepared(self, on_every_node: str) -> str:
         """Return the shell that runs the set-up steps and the builds on every node."""
         tasks = tasks_of(self._plan)
-        steps = [join(["sh", "-ec", step]) for step in self._plan.setup] + list(map(self._build, tasks))
+        steps = [join(["sh", "-ec", step]) for step in self._plan.setup_steps] + list(map(self._build, tasks))
         if not steps:
             return ""
         sources = sorted({task.recipe.source for task in tasks if not task.recipe.source.startswith("/")})
@@ -190,3 +202,16 @@ class Export:
         env |= task.env
         steps = script(_HERE / "export_build.sh", [task.name, *task.flags], recipe=recipe.script, **source)
         return f"({exports(env)}{steps})"
+
+
+def _secret_variables(case: Case) -> list[str]:
+    return [name for name, value in case.env.items() if is_secret_name(name) or holds_secret(value)]
+
+
+def _refuse_secrets(plan: Plan, cases: Sequence[Case]) -> None:
+    parts: dict[str, object] = {f"build {name}": build for name, build in plan.builds.items()}
+    parts |= {"the set-up": plan.setup, "the container": plan.container}
+    parts |= {case.title: replace(case, env={}, debug_env={}) for case in cases}
+    for place, part in parts.items():
+        if holds_secret(msgspec.json.encode(part).decode()):
+            raise InputError(f"{place} holds a secret, which an export can take only as a variable in a case's env")

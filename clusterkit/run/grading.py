@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from clusterkit.facts import gpus, network, rdma
 from clusterkit.plans.model import Expect
 from clusterkit.results import expect, judge
-from clusterkit.results.ceiling import Hardware, dips, for_measured_group, grade
+from clusterkit.results.ceiling import Hardware, beyond_hardware, dips, for_measured_group, grade
 from clusterkit.results.judge import Finding
 from clusterkit.results.record import CaseResult
-from clusterkit.run.evidence import LOG, Evidence
+from clusterkit.run.evidence import Evidence
 from clusterkit.run.preflight import effective_env
 from clusterkit.workloads import workload_of
 
@@ -19,8 +21,12 @@ def grade_passed(result: CaseResult, evidence: Evidence) -> None:
     too_slow = list(expect.missed_speed(wanted, result.metrics, output.rows))
     result.fast_enough = not too_slow if expect.judges_speed(wanted) else None
     missed = [*_transport(evidence, result), *too_slow]
+    hardware = _hardware(evidence, result) if workload_of(case).is_benchmark else None
+    if hardware and (impossible := _beyond_hardware(evidence, hardware)):
+        missed.insert(0, impossible)
+        result.correct = result.fast_enough = None
     missed += expect.missed_counters(wanted, evidence.counters, result.hosts)
-    missed += expect.missed_patterns(wanted, [evidence.folder / LOG, *evidence.host_logs])
+    missed += expect.missed_patterns(wanted, evidence.observed.matches)
     if missed:
         result.fail(missed[0])
         result.evidence += [finding.summary for finding in missed[1:]]
@@ -28,11 +34,16 @@ def grade_passed(result: CaseResult, evidence: Evidence) -> None:
         result.notes.append("validation was off")
     if output.size_limit:
         result.notes.append(f"the GPUs' memory limited sizes to {output.size_limit} bytes")
-    if workload_of(case).is_benchmark:
-        result.ceiling, result.dips = (
-            grade(_hardware(evidence, result), case.program, case.env, output.rows),
-            dips(output.rows),
-        )
+    if hardware:
+        result.ceiling, result.dips = grade(hardware, case.program, case.env, output.rows), dips(output.rows)
+    warnings = [line for line in judge.unknown_error_lines(output) if "NCCL WARN" in line]
+    result.notes += [f"it warned: {line}" for line in warnings[:2]]
+
+
+def _beyond_hardware(evidence: Evidence, hardware: Hardware) -> Finding | None:
+    # The CPU benchmark's MPI may use RDMA, which is not the NIC that was counted.
+    uncounted_nics = hardware.gpu is None and rdma.ports(evidence.hosts[0].facts)
+    return beyond_hardware(replace(hardware, nics=None) if uncounted_nics else hardware, evidence.output.rows)
 
 
 def _transport(evidence: Evidence, result: CaseResult) -> Iterator[Finding]:

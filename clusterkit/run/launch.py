@@ -4,12 +4,15 @@ import errno
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import IO, BinaryIO
 
 from clusterkit import console
+from clusterkit.clock import clock
 from clusterkit.deploy.node import Node
 from clusterkit.errors import DiskFull, HostLost
 from clusterkit.facts import rdma
@@ -19,13 +22,16 @@ from clusterkit.plans.sweep import Sweep
 from clusterkit.remote import fetch
 from clusterkit.remote.fanout import Background, fan_out
 from clusterkit.remote.host import Host
-from clusterkit.remote.link import CommandLink
+from clusterkit.remote.link import CHUNK, CommandLink
 from clusterkit.remote.shell import Stopped
+from clusterkit.results import expect
 from clusterkit.run import hang, libraries, scratch
-from clusterkit.run.evidence import HANG_REPORT, LOG, Observed
+from clusterkit.run.evidence import HANG_REPORT, LAST_LINES, LOG, Observed
 from clusterkit.run.transcript import Transcript
+from clusterkit.secrets import MaskedFile, mask
 from clusterkit.workloads import Workload
 
+_LARGEST_COPIES = 32 << 20
 _FOREVER = float("inf")
 _DISK_FULL = (os.strerror(errno.ENOSPC), "quota")  # as the host's tools say it
 
@@ -41,10 +47,12 @@ class PlacedCase:
 
 class Launch:
     def __init__(self, placed: PlacedCase, folder: Path, interrupt: threading.Event) -> None:
-        self._placed, self._folder, self._interrupt = placed, folder, interrupt
+        self.placed, self._folder, self._interrupt = placed, folder, interrupt
         self._workload, self._launcher, self._case = placed.workload, placed.launcher, placed.workload.case
         self._scratch = placed.launcher.job.paths.logs
         self._stop = threading.Event()
+        self._printed = self._printed_at_last_trim = 0
+        self._labelled_lines: dict[int, deque[bytes]] = {}
         self._daemons: dict[str, Background[None]] = {}
         self.observed = Observed()
 
@@ -52,17 +60,25 @@ class Launch:
         started = time.monotonic()
         self._folder.mkdir(parents=True, exist_ok=True)
         with (self._folder / LOG).open("wb", buffering=0) as log:
-            prepared = fan_out(self._placed.nodes, self._prepare)
+            prepared = fan_out(self.placed.nodes, self._prepare)
             self.observed.errors |= prepared.errors
             if not (prepared.errors or self.observed.absent):
-                self._transcript = Transcript(log, self.observed.reader, self._launcher, self._start_daemon)
+                self._transcript = Transcript(
+                    log, self.observed.reader, self._launcher, self._start_daemon, self._search
+                )
+                self._labelled_lines = self._transcript.last_lines
                 self._watch()
         self.observed.reader.finish()
         self.observed.seconds = time.monotonic() - started
-        ready = [node for node in self._placed.nodes if node.name in self.observed.clocks]
-        reachable = [node for node in ready if not isinstance(self.observed.errors.get(node.name), HostLost)]
+        ready = [node for node in self.placed.nodes if node.name in self.observed.clocks]
+        reachable = [node for node in ready if node.name not in self.observed.lost]
         self.observed.errors |= fan_out(reachable, self._finish).errors
         return self.observed
+
+    def collect_from_lost_hosts(self) -> None:
+        """For when they answer again."""
+        lost = self.observed.lost.keys() & self.observed.clocks.keys()
+        fan_out([node for node in self.placed.nodes if node.name in lost], self._finish)
 
     def progress(self) -> str:
         rows = self.observed.reader.output.rows
@@ -72,7 +88,7 @@ class Launch:
         return scratch.counters_script(self._case, has_rdma=bool(rdma.ports(node.facts)))
 
     def _prepare(self, node: Node) -> None:
-        job = self._placed.jobs[node.name]
+        job = self.placed.jobs[node.name]
         program = self._workload.program(job.paths)
         script = scratch.prepare_script(job, program, self._rank_script(node, job))
         result = node.host.run(
@@ -83,53 +99,97 @@ class Launch:
             return
         if result.status and any(words in result.stderr for words in _DISK_FULL):
             raise DiskFull(f"could not prepare the case: {result.stderr.strip().splitlines()[-1]}")
-        binary, clock, *counters = result.checked("prepare the case").splitlines()
-        if node is self._placed.nodes[0]:
+        binary, uptime, *counters = result.checked("prepare the case").splitlines()
+        if node is self.placed.nodes[0]:
             self.observed.binary = binary
-        self.observed.clocks[node.name] = float(clock)
+        self.observed.clocks[node.name] = float(uptime)
         self.observed.counters[node.name] = rdma.counter_totals("\n".join(counters))
 
     def _rank_script(self, node: Node, job: Job) -> str:
         before = self._workload.rank_script() + self._launcher.rank_script(node.exports)
         if "LD_DEBUG" not in {*job.env, *job.unset}:
-            notes, always = f"{self._scratch}/.run", self._placed.records_libraries
+            notes, always = f"{self._scratch}/.run", self.placed.records_libraries
             before += libraries.trace_script(job.paths.built_libraries, notes, always=always)
         return scratch.rank_script(job, self._launcher.rank_variable, before)
 
     def _finish(self, node: Node) -> None:
-        job, collect = self._placed.jobs[node.name], self._workload.collect_script()
+        job, collect = self.placed.jobs[node.name], self._workload.collect_script()
         script = scratch.finish_script(job, node.hostname, self._counters(node), collect)
-        before = self.observed.counters.pop(node.name)
+        before = self.observed.counters.pop(node.name, {})
+        printed: Mapping[int, Iterable[bytes]] = {}
         if self.observed.status != 0:
             node.host.ping()
+            printed = self._last_lines_by_rank(node)
         text = node.host.run(script).checked("read what the ranks left")
-        self.observed.ranks += scratch.parse_ranks(node.name, text)
+        ranks = scratch.parse_ranks(node.name, text)
+        self.observed.ranks += ranks
+        if failed := [rank.number for rank in ranks if rank.status and self._case.nodes > 1]:
+            self._keep_last_lines(node, [line for number in failed for line in printed.get(number, ())])
         if loaded := libraries.parse(text):
             self.observed.libraries[node.name] = loaded
         after = rdma.counter_totals(text)
         self.observed.counters[node.name] = {name: after[name] - before[name] for name in after.keys() & before}
         if text.endswith("files\n"):
-            if left_out := fetch.get_contents(node.host, self._scratch, self._folder / node.name, "collect the logs"):
+            folder = self._folder / node.name
+            if left_out := fetch.get_contents(node.host, self._scratch, folder, "collect the logs", self._copy_log):
                 console.warn(f"{node.name}: {fetch.left_out_note(left_out)}")
             node.host.run(f"rm -rf {self._scratch}")
+
+    def _search(self, lines: bytes) -> None:
+        expect.note_matches(self._case.expect, lines, self.observed.matches)
+
+    def _copy_log(self, name: str, source: IO[bytes], file: BinaryIO) -> None:
+        masked = MaskedFile(file, name, None if self._workload.is_own_report(PurePath(name).name) else self._search)
+        while chunk := source.read(CHUNK):
+            masked.write(chunk)
+        masked.flush()
+
+    def _last_lines_by_rank(self, node: Node) -> Mapping[int, Iterable[bytes]]:
+        if not (files := self._launcher.output_files()):
+            return self._labelled_lines
+        printed = bytearray()
+        node.host.run(scratch.tails_script(files), out=printed.extend)
+        return scratch.parse_tails(bytes(printed))
+
+    def _keep_last_lines(self, node: Node, lines: list[bytes]) -> None:
+        texts = [mask(line.decode(errors="replace")).rstrip() for line in lines if line.strip()]
+        self.observed.last_lines[node.name] = texts
+        if texts:
+            (self._folder / node.name).mkdir(exist_ok=True)
+            (self._folder / node.name / LAST_LINES).write_text("".join(f"{text}\n" for text in texts), "utf-8")
+
+    def _trim_copies(self) -> None:
+        """Keep the launcher's copies of what the ranks print from filling the hosts' disks."""
+        if (files := self._launcher.output_files()) and self._printed - self._printed_at_last_trim > _LARGEST_COPIES:
+            self._printed_at_last_trim = self._printed
+            empty = f'for file in {files}; do : >"$file"; done'
+            Background(lambda: fan_out(self.placed.nodes, lambda node: node.host.run(empty)))
+
+    def _reach_limit(self, job: Background[None], *, stacks: bool) -> None:
+        """Time the case out, unless the launcher has ended and the news was only held up on its way."""
+        self.observed.errors |= fan_out(self.placed.nodes, lambda node: node.host.ping()).errors
+        if not job.done.wait(0.1):
+            self.observed.timed_out = True
+            if not self.observed.errors:
+                self._look(stacks=stacks, final=True)
 
     def _watch(self) -> None:
         """Wait for the launcher. Only the time limit kills; a stall is told at once, and looked into."""
         observed, case, transcript = self.observed, self._case, self._transcript
         limit = self._launcher.job.timeout
-        started = time.monotonic()
+        started = clock.awake()
         job = Background(self._launch)
         stalled_at: float | None = None
         looking: Background[None] | None = None
         try:
             while not (job.done.is_set() or observed.errors or self._interrupt.is_set()):
-                now = time.monotonic()
+                now = clock.awake()
                 if now - started >= limit:
-                    observed.timed_out = True
                     if looking:
                         looking.done.wait()
-                    self._look(stacks=stalled_at != transcript.heard, final=True)
+                    self._reach_limit(job, stacks=stalled_at != transcript.heard)
                     break
+                self._trim_copies()
                 patience = hang.patience(limit, transcript.longest_gap, Sweep.from_args(case.args).factor)
                 if stalled_at != transcript.heard and now - transcript.heard > patience:
                     stalled_at = transcript.heard
@@ -137,6 +197,7 @@ class Launch:
                         console.warn(
                             f"{case.title}: silent for {now - stalled_at:.0f} s {self._phase()}; its limit is {limit} s"
                         )
+                        observed.stalls.append(self._phase())
                         looking = Background(partial(self._look, stacks=True, final=False))
                 if not job.done.wait(min(0.2, started + limit - now)) and observed.failed_daemons:
                     job.done.wait(1)
@@ -160,23 +221,22 @@ class Launch:
             daemon.done.wait(deadline and deadline - time.monotonic())
 
     def _phase(self) -> str:
-        return self._workload.phase(self.observed.reader, self._transcript.unfinished_line)
+        return self._workload.phase(self.observed.reader, self._transcript.unfinished_text)
 
     def _look(self, *, stacks: bool, final: bool) -> None:
         observed = self.observed
         observed.phase = self._phase()
-        snapshot = hang.take_snapshot(self._placed.nodes, self._scratch, stacks=stacks)
+        snapshot = hang.take_snapshot(self.placed.nodes, self._scratch, stacks=stacks)
         with (self._folder / HANG_REPORT).open("a", encoding="utf-8") as report:
-            report.write(
-                f"======== {'at the time limit' if final else 'at the stall'}: {observed.phase}\n{snapshot.text}\n"
-            )
+            when = "at the time limit" if final else "at the stall"
+            report.write(f"======== {when}: {observed.phase}\n{mask(snapshot.text)}\n")
         if final:
             observed.errors |= dict.fromkeys(snapshot.silent_hosts, HostLost("does not answer"))
         if snapshot.odd_ones()[0] or stacks:
             observed.snapshot = snapshot
 
     def _launch(self) -> None:
-        head, launcher = self._placed.nodes[0], self._launcher
+        head, launcher = self.placed.nodes[0], self._launcher
         script = launcher.preamble() + launcher.start_script(["sh", f"{self._scratch}/.run/rank"])
         if not launcher.starts_on_controller:
             self.observed.status = self._job(head, head.host, head.exports + script, self._hear)
@@ -200,12 +260,13 @@ class Launch:
 
     def _hear(self, chunk: bytes) -> None:
         if not self._stop.is_set():  # after that, mpirun would report the daemons that we end as lost hosts
+            self._printed += len(chunk)
             self._transcript.hear(chunk)
 
     def _start_daemon(self, request: str) -> None:
         daemon = self._launcher.daemon(request)
         if daemon and daemon.host not in self._daemons:
-            node = next(node for node in self._placed.nodes if node.name == daemon.host)
+            node = next(node for node in self.placed.nodes if node.name == daemon.host)
             self._daemons[node.name] = Background(partial(self._serve_daemon, node, daemon.script))
 
     def _serve_daemon(self, node: Node, script: str) -> None:

@@ -1,9 +1,12 @@
 """How to run a plan."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from clusterkit.results.record import Run
+
+_KEPT = ("repeat", "timeout", "debug", "rerun_failed", "allow_skips", "parallel", "serial", "force")
 
 
 @dataclass(frozen=True)
@@ -21,3 +24,14 @@ class RunOptions:
     wait: bool = False
     force: bool = False
     baseline: Run | None = None  # a regression from it fails the run
+
+    def recorded(self) -> dict[str, int | bool]:
+        """Return those that were given, and that say how the cases run."""
+        usual = RunOptions()
+        given = {name: getattr(self, name) for name in _KEPT if getattr(self, name) != getattr(usual, name)}
+        return given | ({"baseline": True} if self.baseline else {})
+
+    def over(self, recorded: Mapping[str, int | bool]) -> "RunOptions":
+        """Fill in what is not given from the run that is resumed."""
+        kept: dict[str, Any] = {name: value for name, value in {**recorded, **self.recorded()}.items() if name in _KEPT}
+        return replace(self, **kept)

@@ -4,18 +4,22 @@ import secrets
 from collections.abc import Sequence
 from functools import cache
 
+from msgspec.structs import replace
+
 from clusterkit import launchers
 from clusterkit.build.builds import Builds
 from clusterkit.deploy.deployment import Deployment
-from clusterkit.deploy.naming import local_user, slug
+from clusterkit.deploy.naming import deployment_name, local_user
 from clusterkit.deploy.node import Node, mpi_settings
 from clusterkit.facts.network import has_aliases
 from clusterkit.job import HostPaths
 from clusterkit.launchers import Placement, interfaces
 from clusterkit.plans.model import Case
+from clusterkit.plans.mpi_options import parse_options
 from clusterkit.remote.schedulers.slurm import SlurmJob
 from clusterkit.run.launch import PlacedCase
 from clusterkit.run.readiness import Readiness
+from clusterkit.secrets import holds_secret
 from clusterkit.workloads import workload_of
 
 
@@ -34,6 +38,15 @@ def paths_on(node: Node, builds: Builds, image: str | None, logs: str) -> HostPa
     )
 
 
+def _with_secrets_in_env(case: Case) -> Case:
+    """Move each `-x NAME=SECRET` to the variables, which are on no command line."""
+    options = parse_options(case.mpi_args)
+    moved = [option for option in options if option.name == "x" and "=" in option.value and holds_secret(option.value)]
+    env = dict(option.value.split("=", 1) for option in moved)
+    kept = [word for option in options if option not in moved for word in option.words]
+    return replace(case, env=env | case.env, mpi_args=kept) if moved else case
+
+
 class Placer:
     def __init__(self, deployment: Deployment, builds: Builds, readiness: Readiness) -> None:
         self._plan, self._cluster, self._builds, self._readiness = (
@@ -46,8 +59,8 @@ class Placer:
 
     def place(self, case: Case, nodes: Sequence[Node]) -> PlacedCase:
         placement, head = self._placement(case, nodes), nodes[0]
-        workload = workload_of(interfaces.as_options(case))
-        scratch = f"/tmp/clusterkit.{local_user()}.{slug(self._plan.name)}.{secrets.token_hex(4)}"
+        workload = workload_of(interfaces.as_options(_with_secrets_in_env(case)))
+        scratch = f"/tmp/clusterkit.{local_user()}.{deployment_name(self._plan)}.{secrets.token_hex(4)}"
         jobs = {node.name: workload.job(paths_on(node, self._builds, case.image, scratch)) for node in nodes}
         launcher = launchers.choose(jobs[head.name], placement)
         # In a container, MPI's process interface may not match Slurm's, so there mpirun is the safe way.

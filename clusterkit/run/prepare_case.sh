@@ -1,6 +1,13 @@
 # Finds the program, makes the case's folder and writes the ranks' script. Prints the program's path and the clock.
-# Inputs: "$@", the places to try; name; search_path; absent, a message; cwd; scratch; rank_script; install, shell.
+# Inputs: "$@", the places to try; name; search_path; absent, a message; cwd; scratch; rank_script; install, shell;
+# builds, their folders.
 not_found=127 start=$PWD
+# Without this, a system's program or library could stand in for a build that has been removed.
+IFS=:
+for folder in $builds; do
+  [ -e "$folder/.complete" ] || { echo "the build in $folder is gone; run build" >&2; exit 1; }
+done
+unset IFS
 cd "$cwd" 2>/dev/null || { echo "there is no folder $cwd" >&2; exit "$not_found"; }
 for binary in "$@" ""; do [ -f "$binary" ] && [ -x "$binary" ] && break; done
 # Not `command -v`, which answers with a builtin for `true` or `echo`.

@@ -1,6 +1,7 @@
 """Begin a run or go on with one: from a plan to a finished record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -20,35 +21,67 @@ from clusterkit.run.options import RunOptions
 from clusterkit.run.scheduling import CaseScheduler
 from clusterkit.secrets import mask, masked
 
+_NOT_REACHED = "the run ended before it"
+
 
 def new_record(executor: CaseExecutor, cases: Sequence[Case], options: dict[str, str | bool]) -> Run:
-    plan = executor.plan
+    plan, selected = executor.plan, {case.title for case in cases}
     cases = [executor.readiness.at_site(case) for case in cases]
     run = Run(
-        plan=plan.name,
+        plan=mask(plan.name),
         options=masked(options),
         system=plan.system,
         rehearsal=plan.rehearsal,
         started=record.now(),
         version=__version__,
         digest=digest(plan),
+        provision=executor.deployment.provision.stamp,
+        not_selected=[case.title for case in plan.cases if case.title not in selected],
         resolved_plan=masked(msgspec.to_builtins(msgspec.structs.replace(plan, cases=list(cases)))),
         builds=_build_records(executor.builds),
         cases=[blank_result(case) for case in cases],
     )
     for result in run.cases:
-        result.summary = plan.left_out.get(result.title, "the run ended before it")
+        result.summary = plan.left_out.get(result.title, _NOT_REACHED)
         result.excused = result.title in plan.left_out
     return run
 
 
 def resumed_record(executor: CaseExecutor, path: Path) -> Run:
     run = record.load(path)
-    if run.digest != digest(executor.plan):
-        raise InputError(f"{path.parent}: the plan has changed since this run began, so it cannot be resumed")
-    if {build.key for build in run.builds} != {build.key for build in _build_records(executor.builds)}:
-        raise InputError(f"{path.parent}: the build has changed since this run began, so it cannot be resumed")
+    if run.triage:
+        raise InputError(f"{path.parent}: a triage cannot be resumed; start another")
+    changed = {
+        "plan": run.digest != digest(executor.plan),
+        "content of an upload": run.provision != executor.deployment.provision.stamp,
+        "build": {build.key for build in run.builds} != {build.key for build in _build_records(executor.builds)},
+        "image": any(
+            ids.get(node.name, node.about["image"]) != node.about["image"]
+            for image, ids in run.images.items()
+            if run.digest == digest(executor.plan)
+            for node in executor.readiness.nodes(image)
+        ),
+    }
+    if what := next((what for what, differs in changed.items() if differs), None):
+        raise InputError(f"{path.parent}: the {what} has changed since this run began, so it cannot be resumed")
+    _settle_untested_hosts(executor, run)
     return run
+
+
+def _settle_untested_hosts(executor: CaseExecutor, run: Run) -> None:
+    """Put back the passed cases that would have used a host that is back now. Hosts that are still away stay owed."""
+    cases, live = {case.title: case for case in executor.plan.cases}, [host.name for host in executor.cluster.live]
+    first_back = next((place for place, name in enumerate(live) if name in run.unusable_hosts), None)
+    for index, result in enumerate(run.cases):
+        case = cases[result.title]
+        if result.status == "pass" and first_back is not None and (case.all_nodes or first_back < case.nodes):
+            run.cases[index] = blank_result(case)
+            run.cases[index].summary = _NOT_REACHED
+    run.unusable_hosts = {name: why for name, why in run.unusable_hosts.items() if name not in live}
+    needs_all = any(result.status == "not-run" and cases[result.title].all_nodes for result in run.cases)
+    # A scheduler's next job has other hosts, which stand for those of the first if there are as many.
+    if needs_all and not (executor.cluster.scheduler and len(live) >= len(run.hosts)):
+        run.unusable_hosts |= dict.fromkeys(run.hosts.keys() - set(live), "the resumed run does not have it")
 
 
 def run_remaining(executor: CaseExecutor, run: Run, folder: Path, options: RunOptions) -> None:
@@ -63,20 +96,32 @@ def run_remaining(executor: CaseExecutor, run: Run, folder: Path, options: RunOp
         run.hosts |= host_records(nodes)
         if image:
             run.images.setdefault(image, {}).update({node.name: node.about["image"] for node in nodes})
-    run.finished = None
+    options = options.over(run.run_options)
+    run.run_options |= options.recorded()
+    if options.baseline:  # kept, since `latest` will mean another run by the time that this one is resumed
+        record.save(options.baseline, folder, record.BASELINE)
+    run.finished = run.baseline = None
+    scheduler = CaseScheduler(executor, run, folder, options)
     try:
-        record.save(run, folder)
-        CaseScheduler(executor, run, folder, options).run(todo)
+        scheduler.save()
+        scheduler.run(todo)
         run.finished = record.now()
-        if options.baseline:
-            run.baseline = compare(options.baseline, run)
+        if baseline := baseline_of(run, folder):
+            run.baseline = compare(baseline, run)
     finally:
-        run.unusable_hosts = {name: str(error) for name, error in executor.cluster.dropped.items()}
-        record.save(run, folder)
+        scheduler.save()
 
 
-def new_folder(name: str, wanted: str | None) -> Path:
-    return record.new_folder(slug(name), wanted)
+def baseline_of(run: Run, folder: Path) -> Run | None:
+    return record.load(folder / record.BASELINE) if run.run_options.get("baseline") else None
+
+
+@contextmanager
+def new_folder(name: str, wanted: str | None) -> Iterator[Path]:
+    folder = record.new_folder(slug(name), wanted)
+    with record.locked(folder):
+        record.require_unused(str(folder))  # another run may have come first
+        yield folder
 
 
 def host_records(nodes: Sequence[Node]) -> dict[str, dict[str, str]]:

@@ -21,6 +21,7 @@ from clusterkit.results.record import CaseResult, Run
 from clusterkit.run.capacity import lack_of_room, sized
 from clusterkit.run.executor import CaseExecutor
 from clusterkit.run.options import RunOptions
+from clusterkit.secrets import mask
 from clusterkit.workloads import with_debug, workload_of
 
 
@@ -60,13 +61,18 @@ class CaseScheduler:
                         call.done.wait()
                 raise
 
+    def save(self) -> None:
+        with self._changed:
+            self._run.unusable_hosts |= {name: mask(str(why)) for name, why in self._executor.cluster.dropped.items()}
+            record.save(self._run, self._folder)
+
     def _start(self, index: int, case: Case) -> None:
         options, executor = self._options, self._executor
         alone = options.serial or (workload_of(case).is_benchmark and not options.parallel)
 
         def fitted() -> tuple[Case, str | None]:
             found = size_on(case, executor.readiness.nodes(case.image), rehearsal=executor.plan.rehearsal)
-            return found, executor.job_ended or lack_of_room(found, [host.slots for host in executor.cluster.live])
+            return found, executor.ended or lack_of_room(found, [host.slots for host in executor.cluster.live])
 
         def free_nodes(found: Case) -> list[Node]:
             fitting = with_slots_for(found, executor.readiness.nodes(case.image))
@@ -102,7 +108,7 @@ class CaseScheduler:
     def _pass_over(self, index: int, case: Case, problem: str) -> None:
         result = self._run.cases[index]
         # Hosts that were lost or busy are no reason to skip: those cases should have run.
-        by_design = not (self._executor.cluster.dropped or self._executor.job_ended)
+        by_design = not (self._executor.cluster.dropped or self._run.unusable_hosts or self._executor.ended)
         result.status, result.summary = "skip" if by_design else "not-run", problem
         result.excused = by_design and (case.allow_skip or self._options.allow_skips)
         self._finish(index, result)
@@ -148,8 +154,7 @@ class CaseScheduler:
     def _finish(self, index: int, result: CaseResult) -> None:
         with self._changed:
             self._run.cases[index] = result
-            self._run.unusable_hosts = {name: str(error) for name, error in self._executor.cluster.dropped.items()}
-            record.save(self._run, self._folder)
+            self.save()
         detail = result.summary or result.speed_text()
         blame = f" [{', '.join(filter(None, (result.cause, result.host)))}]" if result.cause else ""
         console.say(f"{self._count(index)} {result.title}: {result.status.upper()}{blame} {detail}".rstrip())

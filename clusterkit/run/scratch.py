@@ -12,6 +12,7 @@ from clusterkit.scripts import script
 from clusterkit.workloads import Program, Rank
 
 NOT_FOUND = 127
+KEPT_LINES = 20  # of each rank
 _HERE = Path(__file__).parent
 
 
@@ -29,6 +30,7 @@ def prepare_script(job: Job, program: Program, rank_script: str) -> str:
         scratch=job.paths.logs,
         rank_script=rank_script,
         install=program.install,
+        builds=":".join(folder for name, folder in job.paths.places.items() if name.startswith("build.")),
     )
 
 
@@ -63,3 +65,18 @@ def finish_script(job: Job, hostname: str, counters: str, collect: str) -> str:
 def parse_ranks(host: str, text: str) -> list[Rank]:
     found = re.findall(r"(?m)^rank (\d+) (\d*)$", text)
     return [Rank(int(number), host, int(status) if status else None) for number, status in found]
+
+
+def tails_script(files: str) -> str:
+    """Print the end of each rank's output. `files` is a shell pattern."""
+    return f'for file in {files}; do printf "\\035%s\\n" "$file"; tail -c 8192 "$file"; done'
+
+
+def parse_tails(printed: bytes) -> dict[int, list[bytes]]:
+    """Return each rank's last lines, those of stderr last."""
+    found: dict[int, list[bytes]] = {}
+    parts = [part.partition(b"\n") for part in printed.replace(b"\0", b"").split(b"\x1d")]
+    for name, _, text in sorted(parts, key=lambda part: part[0].endswith(b"err")):
+        if rank := re.search(rb"/rank\.(\d+)/[^/]*$", name):
+            found.setdefault(int(rank[1]), []).extend(text.splitlines()[-KEPT_LINES:])
+    return found

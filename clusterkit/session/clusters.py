@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from clusterkit import console
-from clusterkit.errors import InputError
-from clusterkit.hosts.choose import HostChoice
+from clusterkit.errors import ClusterError, InputError
+from clusterkit.hosts.choose import HostChoice, excluded
 from clusterkit.hosts.hostfile import parse_hosts
-from clusterkit.hosts.names import fold
-from clusterkit.hosts.text import read_text
+from clusterkit.hosts.names import fold, folded_lines
 from clusterkit.plans.model import Kubernetes, Plan, Slurm
 from clusterkit.remote.cluster import Cluster
 from clusterkit.session.options import Options
 
 if TYPE_CHECKING:
+    from clusterkit.deploy.hold import Hold
     from clusterkit.remote.schedulers.kubernetes import WorkerPods
     from clusterkit.remote.schedulers.pods import Manifest
 
@@ -24,8 +24,9 @@ Settings = TypeVar("Settings", Slurm, Kubernetes)
 
 
 def open_cluster(
-    choice: HostChoice, options: Options, plan: Plan | None, *, may_create: bool, pull: bool = False
+    choice: HostChoice, options: Options, plan: Plan | None, deployer: "Hold | None" = None, *, pull: bool = False
 ) -> Cluster:
+    """Open the hosts. For a `deployer`, pods are made or replaced as need be."""
     if choice.scheduler == "slurm":
         from clusterkit.deploy.naming import slug
         from clusterkit.remote.schedulers.slurm import open_slurm
@@ -34,8 +35,14 @@ def open_cluster(
         cluster = open_slurm(choice.place, settings, node_count(settings, plan), slug(plan.name if plan else "ad-hoc"))
     elif choice.scheduler == "k8s":
         pods = worker_job(choice, plan)
-        if may_create and plan:
-            pods.start(*worker_pods(choice, plan), pull=pull)
+        if deployer and plan:
+            from clusterkit.deploy.deployment import container_stamp
+            from clusterkit.deploy.provision import Provision
+
+            template, nodes, pod_settings = worker_pods(choice, plan)
+            stamp = container_stamp(plan, plan.images[0], Provision(plan).stamp)
+            template["spec"]["containers"][0]["env"] = [{"name": "CLUSTERKIT_SETTINGS", "value": stamp}]
+            pods.start(template, nodes, pod_settings, lambda: require_pods_unused(pods, deployer), pull=pull)
         cluster = pods.cluster()
     else:
         config = options.ssh_config or os.environ.get("CLUSTERKIT_SSH_CONFIG")
@@ -44,9 +51,11 @@ def open_cluster(
         cluster = Cluster.over_ssh(
             choice.specs, Path(config) if config else choice.ssh_config, accept_new=options.accept_new
         )
-    left_out = excluded(options)
-    if unknown := left_out - {host.name for host in cluster.hosts}:
-        console.warn(f"--exclude names {fold(unknown)}, which the host list lacks")
+    try:
+        left_out = excluded(options.exclude, [host.name for host in cluster.hosts])
+    except InputError:
+        cluster.close()
+        raise
     cluster.hosts = [host for host in cluster.hosts if host.name not in left_out]
     if not cluster.hosts:
         cluster.close()
@@ -55,10 +64,14 @@ def open_cluster(
     return cluster
 
 
-def excluded(options: Options) -> set[str]:
-    text = options.exclude or ""
-    text = read_text(Path(text)) if os.path.isfile(text) else text
-    return {spec.name for spec in parse_hosts(text, "--exclude")} if text.strip() else set()
+def require_pods_unused(pods: "WorkerPods", hold: "Hold") -> None:
+    cluster = Cluster(pods.hosts())
+    try:
+        holders = {name: busy for name, busy in cluster.each(hold.other_holder).values.items() if busy}
+    finally:
+        cluster.close()
+    if holders:
+        raise ClusterError(f"the pods are in use:\n{folded_lines(holders)}")
 
 
 def slurm_settings(choice: HostChoice, plan: Plan | None) -> Slurm:
@@ -77,10 +90,10 @@ def node_count(settings: Slurm | Kubernetes, plan: Plan | None) -> int:
 
 
 def worker_job(choice: HostChoice, plan: Plan | None) -> "WorkerPods":
-    from clusterkit.deploy.naming import local_user, slug
+    from clusterkit.deploy.naming import deployment_name, local_user
     from clusterkit.remote.schedulers.kubernetes import WorkerPods
 
-    return WorkerPods(choice.place, local_user(), slug(plan.name) if plan else None)
+    return WorkerPods(choice.place, local_user(), deployment_name(plan) if plan else None)
 
 
 def worker_pods(choice: HostChoice, plan: Plan) -> "tuple[Manifest, int, Kubernetes]":

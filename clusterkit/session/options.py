@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-_NOT_RECORDED = ("accept_new", "container", "resume", "dry")
+_NOT_RECORDED = ("accept_new", "container", "resume", "wait", "dry")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Options:
     nodes: str | None = None
     ranks_per_node: str | None = None
     resume: str | None = None
+    wait: bool = False
     dry: bool = False
 
     def recorded(self) -> dict[str, str | bool]:

@@ -1,17 +1,23 @@
 """One chain of work on one cluster. Each stage imports what it needs, so that a short task starts at once."""
 
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clusterkit import console
+from clusterkit import console, secrets
 from clusterkit.errors import ClusterkitError, InputError
 from clusterkit.session.options import Options
 
 if TYPE_CHECKING:
     from clusterkit.build.builds import Builds
-    from clusterkit.deploy.deployment import Deployment, Surveys
+    from clusterkit.deploy.deployment import Deployment
+    from clusterkit.deploy.hold import Hold
+    from clusterkit.deploy.lifecycle import Machines
+    from clusterkit.deploy.surveys import Surveys
     from clusterkit.hosts.choose import HostChoice
     from clusterkit.oncall.execute import Answer
     from clusterkit.plans.model import Case, Plan
@@ -31,9 +37,12 @@ class Session:
         if options.resume:
             from clusterkit.results import record
 
-            recorded = record.load(record.find_run(options.resume)).options
+            options = replace(options, resume=str(record.find_run(options.resume)))  # `latest` may move
+            recorded = record.load(Path(options.resume or "")).options
             options = replace(options, **{k: v for k, v in recorded.items() if not getattr(options, k, True)})  # type: ignore[arg-type]
+        secrets.remember(os.environ)
         self.options = options
+        self.keeps_hold = False  # between stages, as a chain does while more of them follow
         self.last_run: tuple[Run, Path] | None = None
         self.coming_run: RunOptions | None = None  # if set, `build` refuses to compile for a run that must fail
         self._cluster: Cluster | None = None
@@ -41,6 +50,8 @@ class Session:
         self._deployment: Deployment | None = None
         self._builds: Builds | None = None
         self._readiness: Readiness | None = None
+        self._holding = ExitStack()
+        self._is_holding = False
 
     def __enter__(self) -> "Session":
         return self
@@ -56,6 +67,12 @@ class Session:
             finally:
                 self._cluster = None
                 cluster.close()
+        self.let_go()
+
+    def let_go(self) -> None:
+        """Release the hosts and machines that are held."""
+        self._is_holding = False
+        self._holding.close()
 
     @property
     def plan(self) -> "Plan":
@@ -85,15 +102,30 @@ class Session:
 
     @cached_property
     def surveys(self) -> "Surveys":
-        from clusterkit.deploy.deployment import Surveys
+        from clusterkit.deploy.surveys import Surveys
 
         return Surveys()
+
+    @cached_property
+    def _hold(self) -> "Hold":
+        from clusterkit.deploy.hold import Hold
+        from clusterkit.deploy.naming import deployment_name
+
+        plan = self.plan_if_given
+        return Hold(deployment_name(plan) if plan else "none")
+
+    @cached_property
+    def _machines(self) -> "Machines":
+        from clusterkit.deploy.lifecycle import Machines
+
+        plan = self.plan_if_given
+        return Machines(plan.lifecycle if plan else None)
 
     @property
     def deployment(self) -> "Deployment":
         from clusterkit.deploy.deployment import Deployment
 
-        self._deployment = self._deployment or Deployment(self.cluster, self.plan, self.surveys)
+        self._deployment = self._deployment or Deployment(self.cluster, self.plan, self.surveys, self._hold)
         return self._deployment
 
     @cached_property
@@ -121,18 +153,13 @@ class Session:
         return self._readiness
 
     def deploy(self, wait: float | None = None, pull: bool = False) -> None:
-        from clusterkit.deploy import lifecycle, provision
-
-        machines, need_gpus = self.plan.lifecycle, not self.arch
-        provision.require_uploads(self.plan)  # before the machines cost anything
-        lifecycle.start(machines)
-        self._open(may_create=True, pull=pull)
-        usual = machines.wait if machines and machines.start else DEPLOY_WAIT
-        self.deployment.deploy(usual if wait is None else wait, need_gpus=need_gpus, pull=pull)
+        with self._deploying(wait, pull=pull, for_run=False):
+            self.deployment.deploy(need_gpus=not self.arch, pull=pull)
 
     def build(self, prune: bool = False) -> None:
-        self._choose_benchmark()
-        self.builds.make(prune=prune, before_compiling=self._check_cases)
+        with self._held(for_run=False):
+            self._choose_benchmark()
+            self.builds.make(prune=prune, before_compiling=self._check_cases)
 
     def _check_cases(self) -> None:
         """With no run to follow, the build may be for other hosts, so a problem is only told."""
@@ -156,23 +183,31 @@ class Session:
         from clusterkit.run import recording
         from clusterkit.run.capacity import require_room
         from clusterkit.run.executor import CaseExecutor
-        from clusterkit.run.holding import holding
         from clusterkit.run.options import RunOptions
 
         options = options or RunOptions()
         cases = select(self.plan, options.suites, options.cases).cases
-        if not self.options.plan:
-            self._provide()
-        require_room(self.plan, cases, [host.slots for host in self.cluster.hosts], allow_skips=options.allow_skips)
-        executor = CaseExecutor(self.deployment, self.builds, self.readiness)
-        wanted = [case for case in cases if case.title not in self.plan.left_out]
-        executor.check(wanted)
-        self.readiness.knock(wanted)
         resumed = record.find_run(self.options.resume) if self.options.resume else None
-        run = recording.resumed_record(executor, resumed) if resumed else None
-        with holding(self.deployment, wait=options.wait, force=options.force) as executor.hold:
-            run = run or recording.new_record(executor, cases, self.options.recorded())
-            folder = resumed.parent if resumed else recording.new_folder(self.plan.name, options.out)
+        wait = options.wait or self.options.wait
+        with ExitStack() as stack:
+            if resumed:
+                stack.enter_context(record.locked(resumed.parent, wait=wait))
+                earlier = record.load(resumed)
+                options, titles = options.over(earlier.run_options), {case.title for case in earlier.cases}
+                cases = [case for case in cases if case.title in titles]
+            stack.enter_context(self._held(for_run=True, wait=wait) if self.options.plan else self._provided(wait=wait))
+            slots = [host.slots for host in self.cluster.hosts]
+            require_room(self.plan, cases, slots, allow_skips=options.allow_skips)
+            executor = CaseExecutor(self.deployment, self.builds, self.readiness)
+            wanted = [case for case in cases if case.title not in self.plan.left_out]
+            executor.check(wanted)
+            self.readiness.knock(wanted)
+            self._avoid_busy_gpus(force=options.force)
+            if resumed:
+                run, folder = recording.resumed_record(executor, resumed), resumed.parent
+            else:
+                run = recording.new_record(executor, cases, self.options.recorded())
+                folder = stack.enter_context(recording.new_folder(self.plan.name, options.out))
             self.last_run = run, folder
             recording.run_remaining(executor, run, folder, options)
         return run
@@ -184,39 +219,51 @@ class Session:
         line_gbps: float | None = None,
         out: str | None = None,
     ) -> "Run":
+        from clusterkit.results.record import require_unused
         from clusterkit.run import recording
         from clusterkit.run.executor import CaseExecutor
-        from clusterkit.run.holding import holding
         from clusterkit.triage.rounds import Triage, triage_plan
 
+        if out:
+            require_unused(out)
         self._plan = triage_plan(self.plan_if_given, self.options.image)
-        self._provide()
-        executor = CaseExecutor(self.deployment, self.builds, self.readiness)
-        executor.check(self.plan.cases[:1])
-        with holding(self.deployment, skip_busy=True) as executor.hold:
+        self._deployment = self._builds = self._readiness = None
+        self.let_go()
+        with self._provided(skip_busy=not self.options.wait):
+            executor = CaseExecutor(self.deployment, self.builds, self.readiness)
+            executor.check(self.plan.cases[:1])
+            self._avoid_busy_gpus(force=False)
             run = recording.new_record(executor, [], self.options.recorded())
             run.hosts = recording.host_records(self.readiness.nodes(self.plan.cases[0].image))
-            self.last_run = run, recording.new_folder("triage", out)
-            Triage(executor, *self.last_run, timeout, line_gbps).run(all_pairs=all_pairs)
+            with recording.new_folder("triage", out) as folder:
+                self.last_run = run, folder
+                Triage(executor, run, folder, timeout, line_gbps).run(all_pairs=all_pairs)
         return run
 
     def teardown(self) -> None:
-        """Remove the deployment. The machines are stopped whatever else goes wrong."""
-        from clusterkit.deploy import deployment, lifecycle
-        from clusterkit.session.clusters import worker_job
+        """Remove the deployment. The machines are stopped whatever else goes wrong, unless someone is using them."""
+        from clusterkit.deploy.teardown import teardown
+        from clusterkit.session.clusters import require_pods_unused, worker_job
 
-        plan = self.plan_if_given
+        plan, why_not_stop = self.plan_if_given, "the look for runs on them was cut short"
+        self._holding.callback(self._hold.release)
         try:
+            why_not_stop = self._other_users() if plan and plan.lifecycle and plan.lifecycle.stop else ""
             if self.choice.scheduler == "k8s":
                 self.close()
-                worker_job(self.choice, plan).release()
+                pods = worker_job(self.choice, plan)
+                require_pods_unused(pods, self._hold)
+                pods.release()
             elif self.choice.scheduler == "slurm" and self.choice.place and not self._cluster:
                 console.say("no allocation is held, so there is nothing to remove")
             else:
-                deployment.teardown(self.cluster, self.surveys, plan)
+                teardown(self.cluster, self.surveys, self._hold, plan)
         finally:
             self._deployment = self._builds = self._readiness = None
-            lifecycle.stop(plan.lifecycle if plan else None)
+            try:
+                self._machines.stop(why_not_stop)
+            finally:
+                self.let_go()
 
     def execute(self, command: str, timeout: float | None = None) -> "dict[str, Answer]":
         """Run a shell command on every host, or in its container if there is a plan."""
@@ -239,21 +286,86 @@ class Session:
 
     def host_names(self) -> list[str]:
         """Without asking a scheduler or contacting a host; none if there are none to be had that way."""
-        from clusterkit.session.clusters import excluded
+        from clusterkit.hosts.choose import excluded
 
-        left_out = excluded(self.options)
         try:
-            return [spec.name for spec in self.choice.specs if spec.name not in left_out]
+            names = [spec.name for spec in self.choice.specs]
         except InputError:
             if self.options.hosts:
                 raise
             return []
+        left_out = excluded(self.options.exclude, names) if names else set()
+        return [name for name in names if name not in left_out]
 
-    def _provide(self) -> None:
-        """For work that needs no chain: deploy to the hosts that answer now, and build."""
-        self.deploy(wait=0)
-        self._choose_benchmark()
-        self.builds.make()
+    @contextmanager
+    def _held(self, *, for_run: bool, wait: bool = False, skip_busy: bool = False) -> Iterator[None]:
+        """Hold the hosts for a stage. Whatever was learnt before they were held is read again."""
+        try:
+            if not self._is_holding:
+                self._use_machines()
+                self._holding.callback(self._hold.release)
+                self._hold.is_for_run = for_run or self.coming_run is not None
+                self.deployment.look_again()
+                if self._builds:
+                    self._builds.look_again()
+                wait = wait or self.options.wait
+                self._hold.take_all(self.cluster, self.deployment.claim_on, wait=wait, skip_busy=skip_busy)
+                self._is_holding = True
+            yield
+        finally:
+            if not self.keeps_hold:
+                self.let_go()
+
+    @contextmanager
+    def _deploying(self, patience: float | None, *, pull: bool = False, **holding: bool) -> Iterator[None]:
+        """Start the machines, wait for them to answer, and hold them."""
+        from clusterkit.deploy.provision import require_uploads
+
+        lifecycle = self.plan.lifecycle
+        require_uploads(self.plan)  # before the machines cost anything
+        self._use_machines()
+        self._machines.start()
+        self._open(may_create=True, pull=pull)
+        usual = lifecycle.wait if lifecycle and lifecycle.start else DEPLOY_WAIT
+        self.deployment.await_hosts(usual if patience is None else patience)
+        with self._held(**holding):
+            yield
+
+    @contextmanager
+    def _provided(self, **holding: bool) -> Iterator[None]:
+        """For a run that needs no chain: deploy to the hosts that answer now, and build."""
+        with self._deploying(0, pull=False, for_run=True, **holding):
+            self.deployment.deploy(need_gpus=not self.arch)
+            self._choose_benchmark()
+            self.builds.make()
+            yield
+
+    def _use_machines(self) -> None:
+        self._holding.callback(self._machines.let_go)
+        self._machines.use()
+
+    def _other_users(self) -> str:
+        """Say who else holds any of the machines, excluded ones too. One that cannot be reached has no live run."""
+        from clusterkit.hosts.names import folded_lines
+        from clusterkit.session.clusters import open_cluster
+
+        with suppress(ClusterkitError), ExitStack() as stack:
+            if self.choice.scheduler:
+                return ""
+            if self.options.exclude:
+                cluster = open_cluster(self.choice, replace(self.options, exclude=None), None)
+                stack.callback(cluster.close)
+            else:
+                cluster = self.cluster
+            holders = cluster.each(self._hold.other_holder).values
+            return folded_lines({name: busy for name, busy in holders.items() if busy})
+        return ""
+
+    def _avoid_busy_gpus(self, *, force: bool) -> None:
+        from clusterkit.run.busy_gpus import drop_hosts_in_use
+
+        if not (force or self.plan.on_cpu):
+            drop_hosts_in_use(self.deployment)
 
     def _choose_benchmark(self) -> None:
         """With no plan file, add the builds that these hosts need for the program."""
@@ -267,6 +379,6 @@ class Session:
             from clusterkit.session.clusters import open_cluster
 
             self._cluster = open_cluster(
-                self.choice, self.options, self.plan_if_given, may_create=may_create, pull=pull
+                self.choice, self.options, self.plan_if_given, self._hold if may_create else None, pull=pull
             )
         return self._cluster

@@ -1,6 +1,5 @@
 """Run the tasks of one command line as a chain: one set of options, one session, one exit status."""
 
-import gc
 import io
 import signal
 import sys
@@ -15,6 +14,7 @@ from invoke.tasks import Task
 
 from clusterkit import console
 from clusterkit.errors import ClusterError, ClusterkitError, InputError, Terminated
+from clusterkit.secrets import mask
 from clusterkit.tasks.declare import ChainTask, remainder
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class Chain:
         self._document: Any = None
         self._has_record = False
         self._failed = False
+        self._last_error = ""
         self.remainder: list[str] = []  # the words after `--`, while the task that they are for runs
         self.status = 0  # of the first error that stopped the chain
 
@@ -72,13 +73,12 @@ class Chain:
 
     def run(self, steps: Sequence[Step]) -> None:
         stopped = not self._attempt(lambda: self._check(steps))
-        began = False
         takers = [step for step in steps if step.task.takes_remainder]
-        for step in steps:
+        for index, step in enumerate(steps):
             self.remainder = remainder() if takers and step is takers[-1] else []
-            if not stopped or (began and step.task.name == "teardown"):
-                began = True
-                stopped |= not self._attempt(partial(self._perform, step))
+            if not stopped or step.task.name == "teardown":
+                keeps_hold = any(later.task.holds_hosts for later in steps[index + 1 :])
+                stopped |= not self._attempt(partial(self._perform, step, keeps_hold=keeps_hold))
         if self._session:
             if self.session.lost_hosts:
                 self.fail()
@@ -95,10 +95,12 @@ class Chain:
             if step.task.before_chain:
                 step.task.before_chain(self, **step.own_arguments)
 
-    def _perform(self, step: Step) -> None:
+    def _perform(self, step: Step, *, keeps_hold: bool) -> None:
+        if step.task.holds_hosts or self._session:
+            self.session.keeps_hold = keeps_hold
         if self.dry and step.task.dry == "described":
             given = " ".join(f"{name}={value!r}" for name, value in step.own_arguments.items() if value)
-            self.show([f"# would do: {step.task.name} {given} {' '.join(self.remainder)}".rstrip()])
+            self.show([mask(f"# would do: {step.task.name} {given} {' '.join(self.remainder)}".rstrip())])
         else:
             step.task.body(self, **step.own_arguments)
 
@@ -131,12 +133,12 @@ class Chain:
         return False
 
     def _report(self, error: Exception) -> None:
-        from clusterkit.secrets import mask
-
         message = str(error)
         if isinstance(error, OSError):
             message = f"{error.filename or 'on this machine'}: {error.strerror or error}"
-        console.say(f"error: {message}")
+        if message != self._last_error:  # a teardown can meet the same bad input as the task before it
+            console.say(f"error: {message}")
+        self._last_error = message
         self.status = self.status or getattr(error, "exit_status", InputError.exit_status)
         self._document = self._document or {"ok": False, "error": mask(message)}
 
@@ -157,10 +159,8 @@ def run_chain(steps: Sequence[Step], dry: bool) -> None:
             signal.signal(number, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    gc.set_threshold(100_000)  # nearly all that a chain makes lives to its end
     chain = Chain(shared)
     chain.run(steps)
-    gc.freeze()  # spares the exit a last collection
     if chain.status:
         raise Exit(code=chain.status)
 

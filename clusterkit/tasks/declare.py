@@ -15,7 +15,7 @@ SHARED = {
     "plan": "A plan's name or path, or an mpirun line.",
     "system": "Which of the plan's systems to use.",
     "hosts": "A hostfile, a range such as gpu[01-16], localhost, lab, slurm:PARTITION or k8s:NAMESPACE.",
-    "exclude": "Hosts to leave out: a range or a file.",
+    "exclude": "Hosts to leave out: a range, a file, or a name in ./hostfiles.",
     "ssh_config": "An ssh config file, as for ssh -F.",
     "image": "Use this image in place of the plan's.",
     "arch": "GPU targets, such as 80,90 or gfx950, in place of those detected.",
@@ -31,13 +31,14 @@ SWITCHES = {
     "container": "Work inside your one deployed container; --plan chooses among several.",
     "rehearse": "Run the plan's perf cases on the CPU benchmark.",
     "quick": "Build only the NCCL kernels that the plan's cases use.",
+    "wait": "Wait for hosts that another run holds.",
     "detach": "Go on in the background; `runs --follow` shows the output.",
     "json": "Print one JSON document.",
     "dry": "Print what would be done, and change nothing.",
 }
 EVERYWHERE = ("plan", "system", "hosts", "rehearse", "json", "dry")
 ON_HOSTS = ("exclude", "ssh_config", "accept_new", "image", "no_container")
-STAGE = (*ON_HOSTS, "arch", "quick", "detach")
+STAGE = (*ON_HOSTS, "arch", "quick", "wait", "detach")
 AD_HOC = (*ON_HOSTS, "container")
 Dry = Literal["runs", "described"]
 
@@ -49,6 +50,7 @@ class ChainTask(Task[Any]):
     dry: Dry = "described"  # whether its body copes with --dry, or must not run at all
     words_are_optional = False  # then the name of a task is not taken as one of its positional words
     takes_remainder = False  # the words after `--`
+    holds_hosts = False  # then a chain does not let go of them before it
     before_chain: Callable[..., None] | None = None  # refuses bad input before the chain's first task starts
 
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:

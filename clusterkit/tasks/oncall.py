@@ -43,6 +43,8 @@ def execute(
     from clusterkit.hosts.names import fold
     from clusterkit.hosts.text import read_text
     from clusterkit.oncall import execute as commands
+    from clusterkit.oncall.stdin import PipedInput
+    from clusterkit.secrets import mask
 
     session, words = chain.session, chain.remainder
     if script and command:
@@ -54,13 +56,17 @@ def execute(
     else:
         raise InputError("give a command: exec 'uname -r'")
     if chain.dry:
-        return chain.show([f"# on {fold(session.host_names()) or 'the hosts'}{', by sudo' if sudo else ''}", text])
+        return chain.show(
+            [f"# on {fold(session.host_names()) or 'the hosts'}{', by sudo' if sudo else ''}", mask(text)]
+        )
     command_target, limit = (
         commands.as_root(session.command_target) if sudo else session.command_target,
         positive_number(timeout, "timeout"),
     )
     cluster = session.cluster
-    answers = commands.execute(cluster, cluster.hosts, command_target, text, limit, stream=stream and not chain.json)
+    answers = commands.execute(
+        cluster, cluster.hosts, command_target, text, limit, stream=stream and not chain.json, stdin=PipedInput.if_any()
+    )
     failed = {name: answer for name, answer in answers.items() if not answer.ok}
     if failed or not stream or chain.json:
         chain.show(commands.grouped(failed if stream else answers), {"hosts": answers})

@@ -23,24 +23,25 @@ def load_run(name: str) -> "tuple[Run, Path]":
 
 
 @contextmanager
-def conclude(chain: Chain, baseline: "Run | None" = None) -> Iterator[None]:
+def conclude(chain: Chain) -> Iterator[None]:
     """Show the run that the block makes and write its page, even if it is cut short."""
     chain.session.last_run = None
     try:
         yield
     finally:
         if made := chain.session.last_run:
-            _show_run(chain, *made, baseline)
+            _show_run(chain, *made)
 
 
-def _show_run(chain: Chain, run: "Run", folder: Path, baseline: "Run | None") -> None:
+def _show_run(chain: Chain, run: "Run", folder: Path) -> None:
     from clusterkit.report import terminal, write
+    from clusterkit.run.recording import baseline_of
 
     summary = terminal.triage_summary if run.triage else terminal.run_summary
     chain.show(summary(run, folder), run.triage or run, is_record=True)
     if not run.passed:
         chain.fail()
-    page = write.write_page(run, folder, baseline if run.baseline else None)
+    page = write.write_page(run, folder, baseline_of(run, folder) if run.baseline else None)
     console.say(f"report: {page}")
 
 
@@ -125,9 +126,12 @@ def report(
     Example: ckit report --run latest --format junit --out results.xml
     """
     from clusterkit.report.write import render
+    from clusterkit.results import record
 
     made = (None if run else chain.session.last_run) or load_run(run or "latest")
     text = render(*made, format, Path(out) if out else None, load_run(baseline)[0] if baseline else None)
+    if out and record.is_record(Path(out)):
+        raise InputError(f"{out} is a run's record; choose another --out")
     if out:
         Path(out).parent.mkdir(parents=True, exist_ok=True)
         Path(out).write_text(text, encoding="utf-8")

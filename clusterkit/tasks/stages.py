@@ -1,6 +1,7 @@
 """plan, deploy, build, run, teardown, status and export."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from clusterkit.errors import InputError, suggestion
@@ -95,7 +96,6 @@ def build(chain: Chain, prune: bool = False) -> None:
     allow_skips="Skipped cases do not fail the run.",
     parallel="Run bandwidth cases side by side too.",
     serial="Run all cases one by one.",
-    wait="Wait for hosts that another run holds.",
     force="Run even where someone else is using the GPUs.",
     **_SELECTION,
 )
@@ -112,7 +112,6 @@ def run(
     allow_skips: bool = False,
     parallel: bool = False,
     serial: bool = False,
-    wait: bool = False,
     force: bool = False,
 ) -> None:
     """Run the plan's cases, judge them, and keep a record.
@@ -139,11 +138,10 @@ def run(
         allow_skips=allow_skips,
         parallel=parallel,
         serial=serial,
-        wait=wait,
         force=force,
         baseline=earlier,
     )
-    with conclude(chain, earlier):
+    with conclude(chain):
         chain.session.run(options)
     return None
 
@@ -151,13 +149,16 @@ def run(
 def _check_run(chain: Chain, suite: Sequence[str] = (), case: Sequence[str] = (), **given: Any) -> None:
     """Refuse what can be refused before minutes are spent on deploy and build."""
     from clusterkit.plans.adjust import select
-    from clusterkit.results.record import require_unused
+    from clusterkit.results.record import locked, require_unused
     from clusterkit.run.capacity import require_room
     from clusterkit.run.options import RunOptions
     from clusterkit.tasks.results import load_run
 
     session = chain.session
     cases = select(session.plan, suite, case).cases
+    if session.options.resume and not chain.dry:  # before any hold is taken, for which that run may be waiting
+        with locked(Path(session.options.resume).parent, wait=session.options.wait):
+            given["allow_skips"] |= load_run(session.options.resume)[0].run_options.get("allow_skips", False)
     session.coming_run = RunOptions(suites=suite, cases=case, allow_skips=given["allow_skips"])
     for flag in ("repeat", "timeout"):
         whole_number(given.get(flag), flag)
@@ -215,3 +216,6 @@ def export(chain: Chain, to: str | None = None, suite: Sequence[str] = (), case:
     from clusterkit.session import preview
 
     print(preview.export(chain.session, to or "", suite, case), end="")
+
+
+deploy.holds_hosts = build.holds_hosts = run.holds_hosts = teardown.holds_hosts = True

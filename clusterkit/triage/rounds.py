@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from clusterkit import console
 from clusterkit.console import counted
 from clusterkit.deploy.node import Node
-from clusterkit.errors import DriverWedged, HostLost
+from clusterkit.errors import ClusterError, DriverWedged, HostLost
 from clusterkit.facts import gpus, network, rdma
 from clusterkit.hosts.names import fold
 from clusterkit.plans.model import Case, Plan, default_kind
@@ -17,13 +17,13 @@ from clusterkit.remote.fanout import together
 from clusterkit.results import record
 from clusterkit.results.ceiling import NIC_EFFICIENCY, Hardware, ceiling
 from clusterkit.results.judge import Finding
-from clusterkit.results.record import CaseResult, Run, TriageRecord
+from clusterkit.results.record import EXCLUDE_LIST, GOOD_HOSTS, UNTESTED_LINKS, CaseResult, Run, TriageRecord
 from clusterkit.run.executor import CaseExecutor
 from clusterkit.run.scheduling import size_on
+from clusterkit.secrets import mask
 from clusterkit.triage.search import Group, Search, slow_rails
 from clusterkit.workloads import workload_of
 
-GOOD_HOSTS, EXCLUDE_LIST, UNTESTED_LINKS = "good-hosts", "slurm-exclude", "untested-links"
 _SUITE = "triage"
 _MOST_HOSTS_IN_A_MESH = 256
 _CPU_FILLS_UP_TO_GBPS = 1  # above this, one TCP stream is no measure of the line
@@ -118,6 +118,8 @@ class Triage:
         results = [call.result() for call in calls]
         self._run.cases += results
         record.save(self._run, self._folder)
+        if self._executor.ended:  # these results say nothing of the hosts
+            raise ClusterError(self._executor.ended)
         return list(map(_score, results))
 
     def _test(self, suite: str, group: Group, case: Case) -> CaseResult:
@@ -156,7 +158,7 @@ class Triage:
         One that cannot be reached is bad. One that is busy, or lacks what the test needs, is untested.
         """
         for name, error in self._executor.cluster.dropped.items():
-            found.reasons[name] = str(error)
+            found.reasons[name] = mask(str(error))
             listed = found.bad_hosts if isinstance(error, HostLost | DriverWedged) else found.untested_hosts
             listed += [name] if name not in listed else []
         order = [host.name for host in self._executor.cluster.hosts]

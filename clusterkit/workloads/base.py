@@ -101,6 +101,10 @@ class Workload:
         """Return shell that each host runs afterwards in ${dir.logs}, to bring in files from elsewhere."""
         return ""
 
+    def is_own_report(self, name: str) -> bool:
+        """Tell whether we asked for this file, which `expect`'s patterns are then not about."""
+        return False
+
     def phase(self, reader: LogReader, unfinished_line: bytes) -> str:
         """Say how far the program has come, for a hang."""
         return "while running"

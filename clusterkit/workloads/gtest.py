@@ -1,5 +1,6 @@
 """GoogleTest programs, such as RCCL's unit tests."""
 
+from fnmatch import fnmatch
 from pathlib import Path
 
 from clusterkit.results.judge import Finding
@@ -24,6 +25,9 @@ class Gtest(Suite):
 
     def collect_script(self) -> str:
         return script(Path(__file__).with_name("collect_rccl_logs.sh")) if self.case.program == _RCCL_UNIT_TESTS else ""
+
+    def is_own_report(self, name: str) -> bool:
+        return fnmatch(name, "gtest.*.json")
 
     def read_report(self, host_folder: Path, rank: int) -> Tally | None:
         return read_gtest(host_folder / f"gtest.{rank}.json")

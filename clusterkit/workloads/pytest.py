@@ -38,6 +38,9 @@ class Pytest(Suite):
     def report_args(self) -> list[str]:
         return ["--junitxml=${dir.logs}/pytest.xml"]
 
+    def is_own_report(self, name: str) -> bool:
+        return name == "pytest.xml"
+
     def read_report(self, host_folder: Path, rank: int) -> Tally | None:
         return read_junit(host_folder / "pytest.xml")
 

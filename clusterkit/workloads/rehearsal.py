@@ -30,14 +30,22 @@ def rehearsal(plan: Plan) -> Plan:
     dropped = [f"the {name} build" for name in plan.builds if name not in CPU_BUILD]
     if any("LD_PRELOAD" in case.env for case in plan.cases):
         dropped.append("preloads")
-    if plan.setup or plan.uploads:
+    if plan.setup_steps or plan.uploads:
         dropped.append("uploads and set-up steps")
     console.say(
         f"rehearsal: the CPU benchmark stands in, up to {console.size_text(REHEARSAL_MAX_BYTES)} and unbound"
         + (f"; left out: {', '.join(dropped)}" if dropped else "")
     )
     return replace(
-        plan, cases=cases, left_out=left_out, rehearsal=True, gpu=None, builds=CPU_BUILD, setup=[], uploads=[]
+        plan,
+        cases=cases,
+        left_out=left_out,
+        rehearsal=True,
+        gpu=None,
+        builds=CPU_BUILD,
+        packages={},
+        setup=[],
+        uploads=[],
     )
 
 

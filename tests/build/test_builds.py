@@ -68,7 +68,7 @@ def test_a_warm_build_needs_no_network(ckit, source):
     assert "up to date" in ckit("build", "run", *HERE).err
 
 
-def test_a_working_tree_rebuilds_only_what_was_edited(ckit, source):
+def test_a_working_tree_is_built_as_it_is_now(ckit, source):
     commit(source)
     plan()
     assert "missing or stale" in ckit("run", *HERE, status=1).err
@@ -77,7 +77,7 @@ def test_a_working_tree_rebuilds_only_what_was_edited(ckit, source):
     assert "run `build` first" in ckit("run", *HERE, status=1).err
     text, record = result(ckit)
     assert (text, record["builds"][0]["commit"][-6:]) == ("a1b2", "+edits")
-    assert Path(f"runs/builds/{record['builds'][0]['key']}.log").read_text() == "compiled b.txt\n"
+    assert Path(f"runs/builds/{record['builds'][0]['key']}.log").read_text() == "compiled a.txt\ncompiled b.txt\n"
     assert "pruned 1 old build" in ckit("build", "--prune", "run", *HERE).err
 
 

@@ -22,7 +22,7 @@ def test_a_second_deploy_changes_nothing_and_a_changed_setting_replaces(lab, cki
     assert ckit("deploy", *plan).err.endswith("unchanged\n")
     Path("data/a b").write_text("two")
     ckit("deploy", "run", "--out", "out", *plan)
-    assert Path("out/logs/001-c/output.log").read_text() == "onetwopodman-init\n"
+    assert Path("out/logs/001-c/output.log").read_text() == "twopodman-init\n"
     write_plan(case, container={"image": "host", "mounts": ["/var/log:/logs:ro"]}, **settings)
     assert "other settings; run deploy" in ckit("run", *plan, status=1).err
     assert "replaced" in ckit("deploy", *plan).err

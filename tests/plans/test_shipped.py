@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from clusterkit.plans.load import SHIPPED, load_plan
-from clusterkit.results.expect import missed_patterns
+from clusterkit.results.expect import missed_patterns, note_matches
 from tests.support.cli import DATA, needs_data
 
 GOLDEN = Path(__file__).with_name("golden")
@@ -90,5 +90,6 @@ def test_ainics_filters_fit_the_old_and_the_new_suites(suite):
     [("device-api", "NCCL INFO cuMem functional probe failed on device 0; disabling cuMem"), ("mscclpp-plans", "")],
 )
 def test_a_feature_that_was_silently_off_does_not_pass(plan, silent_fallback):
-    Path("log").write_text(silent_fallback)
-    assert all(list(missed_patterns(case.expect, [Path("log")])) for case in load_plan(plan).cases)
+    for case in load_plan(plan).cases:
+        note_matches(case.expect, silent_fallback.encode(), matches := {})
+        assert list(missed_patterns(case.expect, matches))

@@ -26,7 +26,8 @@ def test_a_regression_fails_everywhere(ckit):
     here = ("--hosts", "localhost", "--plan", write_plan(sh("a", ":"), sh("b", ":")))
     ckit("run", *here, "--out", "runs/1")
     assert set(shown(ckit, "runs/1").values()) == {True}
-    done = ckit("run", *here, "--out", "runs/2", "--case", "a", "--baseline", "runs/1", status=2)
+    write_plan(sh("a", ":"))
+    done = ckit("run", *here, "--out", "runs/2", "--baseline", "runs/1", status=2)
     assert "FAILED" in done.out and "PASSED" not in done.out
     assert set(shown(ckit, "runs/2").values()) == {False}
 

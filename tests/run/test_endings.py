@@ -8,10 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from clusterkit.deploy.hold import Hold, holder
 from clusterkit.remote.host import Host
-from clusterkit.run.executor import CaseExecutor
-from clusterkit.run.holding import holding
 from clusterkit.session import Options, Session
 from tests.support.cli import sh, wait_for, write_plan
 
@@ -43,7 +40,7 @@ def test_a_signal_leaves_no_process_of_ours_and_keeps_the_logs(lab, ckit, chain,
     assert number == signal.SIGKILL or Path("out/logs/002-long/node02/note").read_text() == "kept\n"
 
 
-def test_a_link_that_comes_back_loses_nothing_and_one_that_does_not_leaves_nothing(lab, ckit, chain):
+def test_a_short_outage_loses_nothing_and_after_a_long_one_the_case_starts_again(lab, ckit, chain):
     def set_link(state):
         subprocess.run(["ip", "-n", lab.layout.namespace("switch"), "link", "set", "controller", state], check=True)
 
@@ -57,10 +54,16 @@ def test_a_link_that_comes_back_loses_nothing_and_one_that_does_not_leaves_nothi
         begun(lab)
         set_link("down")
         wait_for(lambda: not lab.running(OURS), 45, "the leases")
+        time.sleep(5)
     finally:
         set_link("up")
-    assert ckit.finish(running).status == 2
-    assert [case["status"] for case in record()["cases"]] == ["pass", "fail"]
+    begun(lab)  # once more
+    running.terminate()
+    said = ckit.finish(running).err
+    assert "this machine lost contact with node[01-04] at once" in said
+    assert ([case["status"] for case in record()["cases"]], record()["unusable_hosts"]) == (["pass", "not-run"], {})
+    (first_try,) = Path("out/logs").glob("002-long.cut-off.*")
+    assert (first_try / "node02/note").read_text() == "kept\n"
     assert Path("out/logs/001-brief/output.log").read_text() == "after\nafter\n"
 
 
@@ -117,7 +120,7 @@ def test_a_second_run_is_told_who_holds_the_nodes_and_can_wait(lab, ckit, chain)
     begun(lab)
     quick = ("run", "--plan", write_plan(sh("c", ":"), path="other.yaml", name="other"))
     assert f"pid {first.pid}" in ckit(*quick, status=2).err
-    assert "in use by root (plan trial)" in ckit("teardown", "--plan", "plan.yaml", status=2).err
+    assert "in use by root (plan trial-" in ckit("teardown", "--plan", "plan.yaml", status=2).err
     second = ckit.start(*quick, "--wait")
     assert any("waiting" in line for line in second.stderr)
     first.terminate()
@@ -160,21 +163,3 @@ def test_a_detached_chain_outlives_its_terminal_and_can_be_followed(ckit):
     Path("go").touch()
     done = ckit.finish(following)
     assert (done.status, "FAILED: trial" in done.out) == (2, True)
-
-
-def test_a_hold_that_was_lost_is_taken_again_or_the_host_is_given_up():
-    with Session(Options(plan=write_plan(sh("c", ":")), hosts="localhost")) as session:
-        executor, (host,) = CaseExecutor(session.deployment, session.builds, session.readiness), session.cluster.hosts
-        executor.check(session.plan.cases)
-
-        def run_after_losing_the_hold(name, meanwhile):
-            host.close_shells()
-            wait_for(lambda: not holder(host))
-            meanwhile()
-            return executor.execute(session.plan.cases[0], session.readiness.nodes(None), Path(name), Path())
-
-        with holding(session.deployment) as executor.hold:
-            assert run_after_losing_the_hold("first", lambda: None).status == "pass"
-            assert "plan trial" in holder(host)
-            second = run_after_losing_the_hold("second", lambda: Hold("other").take(host))
-            assert (second.status, list(session.cluster.dropped)) == ("not-run", ["localhost"])

@@ -92,7 +92,10 @@ def test_no_false_pass_and_a_named_cause(lab, ckit, chain):
         (None, None),
         (True, False),
     ]
-    assert (cases["unchecked"]["notes"], cases["all fail"]["evidence"][0]) == (["validation was off"], "because")
+    assert (cases["unchecked"]["notes"], cases["all fail"]["evidence"][0]) == (
+        ["validation was off"],
+        "node[01-02]: because",
+    )
     assert Path("out", cases["crash"]["log"]).with_name("node02").joinpath("kernel.log").exists()
     assert json.loads(Path("out/run.json").read_text()) == done.json
     assert lab.running(CHILDREN) == []

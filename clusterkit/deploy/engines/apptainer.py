@@ -10,11 +10,12 @@ from clusterkit.deploy.engines.base import (
     Started,
     home_store,
     shared_functions,
+    split_secrets,
 )
 from clusterkit.deploy.naming import digest
 from clusterkit.plans.model import HOST_IMAGE
 from clusterkit.remote.host import Host
-from clusterkit.remote.quoting import join, quote
+from clusterkit.remote.quoting import exports, join, quote
 from clusterkit.scripts import script
 
 
@@ -33,6 +34,7 @@ class Apptainer(Engine):
 
     def start_script(self, spec: ContainerSpec) -> str:
         source, path = self._source_and_path(spec.image)
+        secret = split_secrets(spec.settings.options)[1]
         return shared_functions() + script(
             SCRIPTS / "prepare_apptainer.sh",
             source=source,
@@ -41,6 +43,7 @@ class Apptainer(Engine):
             pull_token=spec.pull_token if spec.image != HOST_IMAGE else "",
             ids=f"{home_store(self.facts)}/images",
             launcher=self._launcher(spec.deployment),
+            variables=exports({f"APPTAINERENV_{name}": value for name, value in secret.items()}),
             enter=join(self._exec_words(spec)),
         )
 
@@ -72,7 +75,7 @@ class Apptainer(Engine):
             words.append("--nv")
         words += [f"--bind={mount}" for mount in self.mounts(spec)]
         words += [f"--env=CLUSTERKIT_SETTINGS={spec.stamp}", f"--env=CLUSTERKIT_IMAGE_NAME={spec.image}"]
-        return words + spec.settings.options
+        return words + split_secrets(spec.settings.options)[0]
 
     def _launcher(self, deployment: str) -> str:
         hostname = self.facts["system"].pairs.get("hostname", "")

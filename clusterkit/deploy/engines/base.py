@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -12,6 +12,7 @@ from clusterkit.facts.probe import Facts
 from clusterkit.plans.model import HOST_IMAGE, Container
 from clusterkit.remote.host import Host
 from clusterkit.scripts import script
+from clusterkit.secrets import holds_secret
 
 INSIDE = "/var/lib/clusterkit"
 SCRIPTS = Path(__file__).parent
@@ -26,7 +27,6 @@ class ContainerSpec:
     image: str
     settings: Container = field(default_factory=Container)
     stamp: str = ""  # what it is made for, by which `run` knows a stale one
-    guard: str = ":"  # shell text that stops the script if a run is using the container
     gpus: Literal["required", "if possible", "no"] = "if possible"
     pull_token: str = ""  # if set, pull afresh: once for all hosts that share their images
     ends_with_job: bool = False  # its Slurm allocation lasts only as long as we do
@@ -125,3 +125,18 @@ def home_store(facts: Facts) -> str:
 
 def shared_functions() -> str:
     return script(SCRIPTS / "functions.sh")
+
+
+def split_secrets(options: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Take the variables with secret values out of an engine's options, since anyone can read a command line."""
+    plain: list[str] = []
+    secret = {}
+    for word in options:
+        after_flag = plain[-1:] in (["-e"], ["--env"])
+        name, _, value = word.removeprefix("--env=").partition("=")
+        if (after_flag or word.startswith("--env=")) and name.isidentifier() and holds_secret(value):
+            secret[name] = value
+            plain = plain[:-1] if after_flag else plain
+        else:
+            plain.append(word)
+    return plain, secret

@@ -3,15 +3,23 @@
 import random
 import re
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 
-from clusterkit.deploy.engines.base import INSIDE, SCRIPTS, ContainerSpec, Engine, Started, shared_functions
+from clusterkit.deploy.engines.base import (
+    INSIDE,
+    SCRIPTS,
+    ContainerSpec,
+    Engine,
+    Started,
+    shared_functions,
+    split_secrets,
+)
 from clusterkit.deploy.naming import OWNER_LABEL, digest
 from clusterkit.errors import HostError
 from clusterkit.plans.model import HOST_IMAGE
 from clusterkit.remote.fanout import interrupted
 from clusterkit.remote.host import TRANSFER_TIMEOUT, Host, Result
-from clusterkit.remote.quoting import join
+from clusterkit.remote.quoting import exports, join
 from clusterkit.scripts import script
 
 _HOST_IMAGE_TAG = "localhost/clusterkit-host:1"
@@ -44,6 +52,12 @@ class OciEngine(Engine):
     def pull_script(self, image: str) -> str:
         return join([*self.command, "pull", image])
 
+    def command_passing(self, names: Collection[str]) -> Sequence[str]:
+        """Return the engine's command, such that it sees these variables of ours."""
+        if names and self.command[0] == "sudo":
+            return ["sudo", f"--preserve-env={','.join(names)}", *self.command[1:]]
+        return self.command
+
     def describe_start(self, spec: ContainerSpec) -> str:
         fetch = "" if spec.image == HOST_IMAGE else f"{self.pull_script(spec.image)}\n"
         run = [*self.command, "run", "-d", "--name", self.container(spec.deployment), "--ulimit", "memlock=-1:-1"]
@@ -51,19 +65,23 @@ class OciEngine(Engine):
         return fetch + join([*run, *self._options(spec), "--entrypoint", "sleep", image, "2147483647"])
 
     def start_script(self, spec: ContainerSpec) -> str:
-        options = self._options(spec)
+        options, secret = self._options(spec), split_secrets(spec.settings.options)[1]
         most = self.facts["devices"].pairs.get("memlock", "unlimited")
         memlock, fallback = ("-1", "") if most == "unlimited" else self.memlock_limits(str(int(most) * 1024))
-        return f"{shared_functions()}refuse_if_in_use() {{\n{spec.guard}\n}}\n" + script(
-            SCRIPTS / "start_container.sh",
-            options,
-            engine=" ".join(self.command),
-            name=self.container(spec.deployment),
-            image=_HOST_IMAGE_TAG if spec.image == HOST_IMAGE else spec.image,
-            is_host_image=spec.image == HOST_IMAGE,
-            spec=digest(options),
-            memlock=memlock,
-            fallback_memlock=fallback,
+        return (
+            shared_functions()
+            + exports(secret)
+            + script(
+                SCRIPTS / "start_container.sh",
+                options,
+                engine=" ".join(self.command_passing(secret)),
+                name=self.container(spec.deployment),
+                image=_HOST_IMAGE_TAG if spec.image == HOST_IMAGE else spec.image,
+                is_host_image=spec.image == HOST_IMAGE,
+                spec=digest(options, secret),
+                memlock=memlock,
+                fallback_memlock=fallback,
+            )
         )
 
     def start(self, host: Host, spec: ContainerSpec, show: Callable[[bytes], None]) -> Started:
@@ -124,7 +142,8 @@ class OciEngine(Engine):
             options.append("--rm")
         if spec.settings.privileged:
             options.append("--privileged")
-        return options + spec.settings.options
+        plain, secret = split_secrets(spec.settings.options)
+        return options + plain + [f"--env={name}" for name in secret]
 
     def _gpu_options(self, spec: ContainerSpec) -> list[str]:
         options = []

@@ -1,6 +1,6 @@
 # Fetches an Apptainer image unless it is there, and writes the script that enters it. Prints the outcome and its id.
-# Inputs: source (host, a URI, or empty for a file that must exist), path, pull_token, ids (a folder), launcher, and
-# enter and quoted_path, the launcher's command before and after its last option.
+# Inputs: source (host, a URI, or empty for a file that must exist), path, pull_token, ids (a folder), launcher,
+# variables (shell, for the launcher), and enter and quoted_path, its command before and after its last option.
 set -e
 mkdir -p "${launcher%/*}" "$ids"
 if [ -z "$source" ]; then
@@ -36,9 +36,9 @@ if [ "$source" != host ]; then
   read -r id _ <"$known"
 fi
 
-text="exec $enter --env=CLUSTERKIT_IMAGE=$id $quoted_path \"\$@\""
+text="${variables}exec $enter --env=CLUSTERKIT_IMAGE=$id $quoted_path \"\$@\""
 outcome=created
 [ ! -e "$launcher" ] || outcome=replaced
 [ "$(cat "$launcher" 2>/dev/null)" != "$text" ] || outcome=unchanged
-printf '%s\n' "$text" >"$launcher"
+(umask 077; printf '%s\n' "$text" >"$launcher")
 echo "$outcome $id"

@@ -1,6 +1,6 @@
 # Makes a Docker or podman container, unless the right one is running. Prints the outcome and the image's id.
-# Inputs: engine, name, image, is_host_image, spec (a digest of the options), memlock, fallback_memlock, and the
-# function refuse_if_in_use. "$@" holds the options of `run`. Exits 3 if the image has to be pulled first.
+# Inputs: engine, name, image, is_host_image, spec (a digest of the options), memlock and fallback_memlock.
+# "$@" holds the options of `run`. Exits 3 if the image has to be pulled first.
 set -e
 id='' outcome=created
 # Each call of an engine is slow, and the image `host` never changes.
@@ -10,7 +10,6 @@ id=${id#sha256:}
 state='{{.State.Running}} {{index .Config.Labels "clusterkit.spec"}}'
 if found=$($engine container inspect -f "$state" "$name" 2>/dev/null); then
   [ "$found" != "true $spec$id" ] || { echo "unchanged $id"; exit; }
-  refuse_if_in_use
   $engine rm -f "$name" >/dev/null
   outcome=replaced
 fi

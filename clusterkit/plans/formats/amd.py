@@ -14,6 +14,7 @@ from clusterkit.plans.document import MAX_DEPTH, Document, Path
 from clusterkit.plans.formats import amd_schema as schema
 from clusterkit.plans.formats.amd_builds import builds_of, prebuilt_folder
 from clusterkit.plans.formats.amd_schema import as_text
+from clusterkit.plans.limits import SizeLimit
 from clusterkit.plans.model import USUAL_GPUS, Case, Kind, Plan, default_kind
 from clusterkit.plans.resolve import choose_system, words
 from clusterkit.plans.validate import validate
@@ -46,12 +47,12 @@ class _Reader:
     def plan(self, name: str) -> Plan:
         self._warn_of_idle_keys()
         builds = builds_of(self._file, self._workdir, self._path)
-        cases = []
+        cases, limit = [], SizeLimit()
         for index, suite in enumerate(self._file.test_suites):
             configuration = self._configuration(suite.config, ("test_suites", index, "config"), ())
             for test in (configuration.tests or []) if suite.enabled else []:
                 try:
-                    cases.append(self._case(configuration, suite, test, built="rccl" in builds))
+                    cases.append(limit.admit(self._case(configuration, suite, test, built="rccl" in builds)))
                 except InputError as error:
                     place = ("test_configurations", suite.config)
                     raise self._document.error(place, f"test {test.name!r}: {error}") from None

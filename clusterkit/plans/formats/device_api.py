@@ -5,6 +5,7 @@ import os
 from clusterkit.errors import InputError
 from clusterkit.plans.document import Document, Path
 from clusterkit.plans.formats.amd_schema import DeviceApiMatrix
+from clusterkit.plans.limits import SizeLimit
 from clusterkit.plans.model import Build, Case, Expect, Plan, default_kind
 from clusterkit.plans.validate import validate
 
@@ -23,7 +24,7 @@ def read_matrix(document: Document, name: str) -> Plan:
     debug_env = variables(matrix.debug_env, ["debug_env"])
     base_env = variables(matrix.base_env, ["base_env"])
     prebuilt = os.environ.get("RCCL_TESTS_BIN_DIR")
-    cases = [
+    made = (
         Case(
             suite=suite.name,
             name=binary,
@@ -40,7 +41,11 @@ def read_matrix(document: Document, name: str) -> Plan:
         )
         for index, suite in enumerate(matrix.suites)
         for binary in suite.bins
-    ]
+    )
+    try:
+        cases = list(map(SizeLimit().admit, made))
+    except InputError as error:
+        raise document.error(["suites"], str(error)) from None
     for case in cases:
         if case.env.get("NCCL_CUMEM_ENABLE") == "1":
             case.expect = Expect(forbid=_NO_VIRTUAL_MEMORY)

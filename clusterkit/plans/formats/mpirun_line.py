@@ -13,6 +13,7 @@ from clusterkit import console
 from clusterkit.errors import InputError
 from clusterkit.hosts.hostfile import parse_hosts
 from clusterkit.hosts.text import read_text
+from clusterkit.plans.limits import SizeLimit
 from clusterkit.plans.model import USUAL_GPUS, Case, default_kind
 from clusterkit.plans.mpi_options import MpiOption, is_ours, split_options
 from clusterkit.plans.shell_words import ASSIGNMENT, UNKNOWN, commands
@@ -33,7 +34,7 @@ def read_mpirun_lines(text: str, source: str, inherited: Mapping[str, str], node
     """`inherited` is the environment that the lines were written to run in."""
     assigned: dict[str, str] = {}
     variables = ChainMap(assigned, dict(inherited), {"LD_LIBRARY_PATH": "", "LD_PRELOAD": ""})
-    cases = []
+    cases, limit = [], SizeLimit()
     for line, words in commands(text, variables, source):
         start = next((index for index, word in enumerate(words) if PurePosixPath(word).name in LAUNCHERS), None)
         if start is None or words[0] in ("echo", "printf", "which", "command", "type"):
@@ -43,6 +44,7 @@ def read_mpirun_lines(text: str, source: str, inherited: Mapping[str, str], node
         env = {name: value for name, value in assigned.items() if re.match(r"(NCCL|RCCL|HSA|UCX|FI|OMPI)_", name)}
         try:
             case, replaced = _case(words[start + 1 :], env | leading, variables.new_child(leading), nodes)
+            limit.admit(case)
         except InputError as error:
             raise InputError(f"{source}:{line}: {error}") from None
         if replaced:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import subprocess
 import time
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -43,7 +44,15 @@ class WorkerPods:
         metadata = {"name": self.name, "labels": self.labels, "annotations": {_SPEC_NOTE: spec}}
         return pods.worker_job(metadata, template, nodes, settings, volcano=volcano)
 
-    def start(self, template: Manifest, nodes: int, settings: Kubernetes, *, pull: bool = False) -> None:
+    def start(
+        self,
+        template: Manifest,
+        nodes: int,
+        settings: Kubernetes,
+        before_replacing: Callable[[], None],
+        *,
+        pull: bool = False,
+    ) -> None:
         manifest = self.manifest(template, nodes, settings, volcano=self._may_use_volcano)
         if pull:  # after the job's digest is made, so that the next deploy finds it unchanged
             template["spec"]["containers"][0]["imagePullPolicy"] = "Always"
@@ -52,6 +61,7 @@ class WorkerPods:
         ended = any(pod["status"]["phase"] in ("Succeeded", "Failed") for pod in self._pods())
         if notes != [manifest["metadata"]["annotations"][_SPEC_NOTE]] or ended or pull:
             if existing:
+                before_replacing()
                 self.release()
             self._run("create", "--filename=-", text=json.dumps(manifest))
             console.say(f"created job {self.name} with {console.counted(nodes, 'pod')}")
@@ -67,16 +77,19 @@ class WorkerPods:
                 else "no worker pods of yours are running there; start them with deploy --plan"
             )
         self._started = {pod["metadata"]["name"] for pod in running}
-
-        def host(pod: Manifest) -> Host:
-            words = [*self._kubectl, "exec", pod["metadata"]["name"]]
-            image = pod["status"]["containerStatuses"][0]["imageID"].rpartition(":")[2]
-            link = CommandLink([*words, "-i", "--", "env", f"CLUSTERKIT_IMAGE={image}"], [*words, "-it", "--"])
-            return Host(pod["spec"]["nodeName"], link)
-
-        cluster = Cluster([host(pod) for pod in running], self)
+        cluster = Cluster(list(map(self._host, running)), self)
         cluster.hosts_are_containers = True
         return cluster
+
+    def hosts(self) -> list[Host]:
+        """Return the running pods of all our jobs, each under its own name."""
+        return [self._host(pod, pod["metadata"]["name"]) for pod in filter(_is_running, self._pods())]
+
+    def _host(self, pod: Manifest, name: str = "") -> Host:
+        words = [*self._kubectl, "exec", pod["metadata"]["name"]]
+        image = pod["status"]["containerStatuses"][0]["imageID"].rpartition(":")[2]
+        link = CommandLink([*words, "-i", "--", "env", f"CLUSTERKIT_IMAGE={image}"], [*words, "-it", "--"])
+        return Host(name or pod["spec"]["nodeName"], link)
 
     def end_reason(self) -> str | None:
         """One lost pod is a lost node. When all are gone, it is the job that has ended."""
