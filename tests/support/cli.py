@@ -43,19 +43,19 @@ class Ckit:
     def __init__(self):
         self._started = []
 
-    def __call__(self, *args, status=0, stdin="", env=None, program=(BIN / "ckit",)):
+    def __call__(self, *args, status=0, stdin="", env=None, program=(BIN / "ckit",), cwd=None):
         argv = [*program, *map(str, args)]
-        done = subprocess.run(argv, input=stdin, capture_output=True, text=True, env=os.environ | (env or {}))
+        done = subprocess.run(argv, input=stdin, capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd)
         assert "Traceback" not in done.stderr, done.stderr
         assert status is None or done.returncode == status, (
             f"exit {done.returncode}\n{done.stderr}\n{done.stdout[-3000:]}"
         )
         return Done(done.returncode, done.stdout, done.stderr)
 
-    def start(self, *args, env=None):
+    def start(self, *args, env=None, cwd=None):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
         self._started.append(
-            subprocess.Popen([BIN / "ckit", *map(str, args)], text=True, env=os.environ | (env or {}), **pipes)
+            subprocess.Popen([BIN / "ckit", *map(str, args)], text=True, env=os.environ | (env or {}), cwd=cwd, **pipes)
         )
         return self._started[-1]
 
@@ -76,6 +76,12 @@ def write_plan(*cases, path="plan.yaml", **settings):
         yaml.safe_dump({"name": "trial", **settings, "suites": [{"name": "s", "cases": list(cases)}]})
     )
     return path
+
+
+def write_files(texts, folder="."):
+    for name, text in texts.items():
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_text(text)
 
 
 def sh(name, script, **settings):

@@ -3,9 +3,11 @@
 import os
 import shlex
 import subprocess
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
-from clusterkit.lab import faults, nodes
+from clusterkit.lab import accounts, faults, nodes
 from clusterkit.lab.layout import Lab
 from tests.support.cli import require
 from tests.support.registry import MIRROR, Registry
@@ -98,6 +100,29 @@ echo 0 >counters/port_xmit_data\n"""
         finally:
             for node in nodes:
                 self.on(node, "umount -l /sys/class; umount /run/net; rm -r /dev/infiniband")
+
+    @contextmanager
+    def shared_home(self):
+        """Every node gets the same empty home, as with NFS."""
+        home = tempfile.mkdtemp(dir=self.layout.shared)
+        os.chown(home, accounts.USER_ID, accounts.USER_ID)
+        for node in self.addresses:
+            self.on(node, f"mount --bind {home} /home/{self.USER}")
+        try:
+            yield Path(home)
+        finally:
+            for node in self.addresses:
+                self.on(node, f"umount -l /home/{self.USER}")
+
+    @contextmanager
+    def cut_off(self):
+        """The controller's packets are lost, as when a VPN drops."""
+        link = ["ip", "-n", self.layout.namespace("switch"), "link", "set", "controller"]
+        subprocess.run([*link, "down"], check=True)
+        try:
+            yield
+        finally:
+            subprocess.run([*link, "up"], check=True)
 
     def as_user(self, node, script):
         user = nodes.LabState.of(self.layout).user
