@@ -58,8 +58,8 @@ def peer_script(names, config):
 root=$(mktemp -d); mkdir -p $root/usr $root/etc $root/tmp /root/work/logs; cp -P /bin /lib /lib64 $root
 cp -RP /etc/passwd /etc/alternatives /etc/openmpi /etc/ld.so.cache $root/etc; tar -C $root -c . | podman import - peer
 printf '#!/bin/bash\\nhost=$1; shift; exec ssh $host podman exec peer sh -c "$(printf %%q "$*")"\\n' >/root/work/agent; chmod +x /root/work/agent
-podman run -d --name peer --net host --ipc host --uts host {settings} --ulimit nofile=1280:1280 -v /usr:/usr:ro -v /root:/root peer sleep infinity""")
-    run = f"podman exec peer {MPIRUN} --mca plm_rsh_agent /root/work/agent --mca plm_rsh_no_tree_spawn 1 -H {','.join(names)}"
+podman run -d --name peer --net host --ipc host --uts host {settings} -v /usr:/usr:ro -v /root:/root peer sleep infinity""")
+    run = f"podman exec peer prlimit --nofile=1280: {MPIRUN} --mca plm_rsh_agent /root/work/agent --mca plm_rsh_no_tree_spawn 1 -H {','.join(names)}"
     return f"""parallel-ssh {every} -I sh <deploy.sh
 if [ ! -e all_reduce_perf ]; then
   scp -F {config} {SOURCE}/cpu_perf.c node01:work/
