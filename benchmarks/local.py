@@ -72,7 +72,7 @@ def one_edit():
     for name, script in (("make -j", 'make -j"$JOBS"'), ("plain make", "make")):
         plan = write_plan([{"binary": "app"}], build={"x": {"source": "src", "script": f'{script}; cp app "$OUT"'}})
         chain = f"HOME=$PWD {CKIT} deploy build run {plan} --hosts localhost"
-        figure(f"the first build, by {name}", seconds(chain), "s")
+        figure(f"with an empty cache, by {name}", seconds(f"rm -rf .cache; {chain}"), "s")
         figure("after an edit", seconds(f'echo "int v$RANDOM$RANDOM;" >>src/f7.c; {chain}', 3), "s", 5)
 
 

@@ -3,7 +3,8 @@
 import fcntl
 import os
 import subprocess
-import sys
+import tempfile
+from contextlib import suppress
 from typing import IO
 
 import platformdirs
@@ -79,10 +80,20 @@ def _run(script: str, lifecycle: Lifecycle, *, shielded: bool) -> str | None:
         'eval "$CLUSTERKIT_SCRIPT"',
     ]  # off the command line
     env = os.environ | lifecycle.env | {"CLUSTERKIT_SCRIPT": script}
-    with subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True) as child:
+    # By way of a file, so that secrets can be masked, and yet the command outlives us as it would not with a pipe.
+    with tempfile.TemporaryFile("a+b") as output:
+        child = subprocess.Popen(
+            argv, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+        shown = 0
         while child.returncode is None:
             try:
-                child.wait()
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(0.2)
+                new = os.pread(output.fileno(), 1 << 24, shown)
+                if lines := new[: new.rfind(b"\n") + 1] if child.returncode is None else new:
+                    console.say(lines.decode(errors="replace").rstrip("\n"))
+                    shown += len(lines)
             except KeyboardInterrupt:
                 if not shielded:
                     child.terminate()

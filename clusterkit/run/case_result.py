@@ -47,7 +47,8 @@ def fill_result(result: CaseResult, evidence: Evidence, launcher: Launcher) -> N
     result.host = result.host and evidence.host_named(result.host)
     if result.cause and len(evidence.hosts) == 1 and not causes()[result.cause].lies_with_host:
         result.host = None  # with no other host to compare, it may as well be the plan
-    if (observed.absent or result.cause == "no-tests") and case.allow_skip:
+    absent_everywhere = len(observed.absent) == len(evidence.hosts)  # else it is the hosts that differ
+    if (absent_everywhere or result.cause == "no-tests") and case.allow_skip:
         result.status, result.excused = "skip", True
 
 

@@ -187,3 +187,8 @@ def test_a_plan_that_inheritance_makes_huge_is_refused():
     matrix = {"env": {name: list(map(str, range(size))) for name, size in (("A", 200), ("B", 100))}}
     with pytest.raises(InputError, match="limit of 1,000,000 variables and arguments"):
         load_plan(write_plan({"binary": "x", "matrix": matrix}, env={f"V{number}": "1" for number in range(5000)}))
+
+
+def test_a_program_that_only_some_hosts_lack_is_no_allowed_skip():
+    statuses = [judged(case_of(allow_skip=True), absent=dict.fromkeys(hosts, "none")).status for hosts in ("ab", "b")]
+    assert statuses == ["skip", "fail"]

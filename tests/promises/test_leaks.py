@@ -43,10 +43,12 @@ def test_no_file_or_output_holds_a_secret_wherever_it_was_expanded(ckit):
         "flags": ["${ARG_TOKEN}"],
     }
     env = {"HDR": "Bearer ${SETUP_TOKEN}", "DB_PASSWORD": "${DB_PASSWORD}"}
-    plan = write_plan(case, env=env, mpi_args="-x M=${MPI_SECRET}", build={"x": build})
+    plan = write_plan(
+        case, env=env, mpi_args="-x M=${MPI_SECRET}", build={"x": build}, lifecycle={"start": "printf $ARG_TOKEN"}
+    )
     here, outputs = ("--plan", plan, "--hosts", "localhost"), {}
     for words in (
-        "build run",
+        "deploy build run",
         "build run --dry",
         "plan --origins",
         "plan --json",
