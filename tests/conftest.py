@@ -1,9 +1,11 @@
 import os
 import signal
+import tempfile
 
 import pytest
 from hypothesis import settings
 
+from clusterkit.remote.ssh import keepers
 from tests.support.cli import Ckit
 from tests.support.lab import RunningLab
 
@@ -23,6 +25,10 @@ def own_surroundings(tmp_path, monkeypatch):
     (tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    with tempfile.TemporaryDirectory() as sockets:  # whose path must be short
+        monkeypatch.setenv("XDG_RUNTIME_DIR", sockets)
+        yield
+        keepers.end_all()
 
 
 @pytest.fixture

@@ -223,7 +223,7 @@ class Deployment:
             return host, store, f"{store}/{_work_in_store(name)}"
         engine = self.engine(host)
         work = f"{INSIDE}/work" if engine.keeps_running else f"{INSIDE}/store/{_work_in_store(name)}"
-        return host.inside(engine.enter(name)), f"{INSIDE}/store", work
+        return host.inside(engine.enter(name), may_keep_shells=engine.keeps_running), f"{INSIDE}/store", work
 
     def engine(self, host: Host) -> Engine:
         try:

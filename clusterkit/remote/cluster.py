@@ -15,7 +15,8 @@ from clusterkit.remote.fanout import Background, ConcurrencyLimit, Outcomes, fan
 from clusterkit.remote.host import Host
 from clusterkit.remote.link import CommandLink, Link
 from clusterkit.remote.shell import BEAT
-from clusterkit.remote.ssh.known_hosts import KnownHosts, UnknownHostKey
+from clusterkit.remote.ssh.kept_link import KeptLink, Logins
+from clusterkit.remote.ssh.known_hosts import UnknownHostKey
 
 if TYPE_CHECKING:
     import fabric
@@ -46,7 +47,7 @@ class Cluster:
         self.dropped: Mapping[str, HostError] = {}
         self._dropping = threading.Lock()
         self.cleanup = ExitStack()
-        self._known_hosts: KnownHosts | None = None
+        self._logins: Logins | None = None
         self._closing = threading.Event()
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
@@ -59,20 +60,23 @@ class Cluster:
 
         if all(map(is_local, specs)):
             return cls([Host(spec.name, CommandLink(), spec.slots) for spec in specs])
-        from clusterkit.remote.ssh.link import SshLink, SshRoutes
-
-        routes = SshRoutes(ssh_config, accept_new=accept_new)
-        links: list[Link] = [CommandLink() if is_local(spec) else SshLink(spec, routes) for spec in specs]
+        logins = Logins(ssh_config, len(specs), accept_new=accept_new)
+        links: list[Link] = [CommandLink() if is_local(spec) else KeptLink(spec, logins) for spec in specs]
         cluster = cls([Host(spec.name, link, spec.slots) for spec, link in zip(specs, links, strict=True)])
         for host, spec in zip(cluster.hosts, specs, strict=True):
             host.line = spec.line
-        cluster._known_hosts = routes.known_hosts
-        cluster.cleanup.callback(routes.close)
+        cluster._logins = logins
+        cluster.cleanup.callback(logins.close)
         return cluster
 
     @property
     def live(self) -> list[Host]:
         return [host for host in self.hosts if host.name not in self.dropped]
+
+    @property
+    def keeper_deaths(self) -> int:
+        """How many pipes have broken through no fault of a host's."""
+        return self._logins.keepers.deaths if self._logins and self._logins.keepers else 0
 
     def each(self, work: Callable[[Host], Value], hosts: Iterable[Host] | None = None) -> Outcomes[Value]:
         """Do `work` on every live host at once. Unknown host keys get one question for all."""
@@ -108,6 +112,7 @@ class Cluster:
     def close(self) -> None:
         self._closing.set()
         for host in self.hosts:
+            host.put_shells_away()
             host.disconnect()
         self.cleanup.close()
         if self._heartbeat.error:
@@ -124,13 +129,13 @@ class Cluster:
 
     def _accept_keys(self, errors: dict[str, HostError]) -> set[str]:
         unknown = {name: error for name, error in errors.items() if isinstance(error, UnknownHostKey)}
-        if not (unknown and self._known_hosts):
+        if not (unknown and self._logins):
             return set()
         listing = folded_lines({name: error.fingerprint for name, error in unknown.items()})
         if not console.confirm(f"{listing}\nThese host keys are not known. Trust them?"):
             return set()
         for error in set(unknown.values()):
-            self._known_hosts.accept(error)
+            self._logins.known_hosts.accept(error)
         return set(unknown)
 
     def _keep_shells(self) -> None:

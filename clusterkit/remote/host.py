@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,7 @@ from clusterkit.errors import HostError, HostLost
 from clusterkit.remote.fanout import Background, ConcurrencyLimit, interrupted
 from clusterkit.remote.link import Link, Pipe
 from clusterkit.remote.quoting import BOOTSTRAP, first_line, join
-from clusterkit.remote.shell import Shell, Sink, Stopped, TimedOut
+from clusterkit.remote.shell import Shell, Sink, StaleShell, Stopped, TimedOut
 
 DEFAULT_TIMEOUT = 60.0
 TRANSFER_TIMEOUT = 3600.0
@@ -38,6 +38,7 @@ class Host:
     def __init__(self, name: str, link: Link, slots: int | None = None, wrapper: Sequence[str] = ()) -> None:
         self.name, self.link, self.slots = name, link, slots
         self.wrapper = tuple(wrapper)
+        self.may_keep_shells = not wrapper  # for a later command
         self.line = name  # as a hostfile would list it
         self.start_limit: ConcurrencyLimit | None = None  # for links that have none of their own
         self._lock = threading.Lock()
@@ -45,12 +46,12 @@ class Host:
         self._reserved: list[Shell] = []
         self._inner: dict[tuple[str, ...], Host] = {}
 
-    def inside(self, wrapper: Sequence[str]) -> "Host":
+    def inside(self, wrapper: Sequence[str], *, may_keep_shells: bool = False) -> "Host":
         """Return the same host behind a command such as `podman exec -i NAME`, on the same connection."""
         words = (*self.wrapper, *wrapper)
         with self._lock:
             inner = self._inner.setdefault(words, Host(self.name, self.link, self.slots, words))
-        inner.start_limit = self.start_limit
+        inner.start_limit, inner.may_keep_shells = self.start_limit, may_keep_shells
         return inner
 
     def run(
@@ -65,9 +66,9 @@ class Host:
     ) -> Result:
         """Run a POSIX script. Output goes to `out` and `err` as it comes, or else into the result."""
         stdout, stderr = bytearray(), bytearray()
-        shell = self._take()
-        status = shell.run(
-            script, out or stdout.extend, err or stderr.extend, timeout, stop, kill_leftovers=kill_leftovers
+        sinks = (out or stdout.extend, err or stderr.extend)
+        shell, status = self._in_a_shell(
+            lambda shell: shell.run(script, *sinks, timeout, stop, kill_leftovers=kill_leftovers)
         )
         with self._lock:
             self._idle.append(shell)
@@ -105,8 +106,9 @@ class Host:
     def hold(self, script: str) -> tuple[Result, Shell]:
         """Run a script in a shell of its own. What it leaves in the background lives until that shell closes."""
         stdout, stderr = bytearray(), bytearray()
-        shell = self._take()
-        status = shell.run(script, stdout.extend, stderr.extend, DEFAULT_TIMEOUT, None, kill_leftovers=False)
+        shell, status = self._in_a_shell(
+            lambda shell: shell.run(script, stdout.extend, stderr.extend, DEFAULT_TIMEOUT, None, kill_leftovers=False)
+        )
         with self._lock:
             self._reserved = [*(kept for kept in self._reserved if not kept.closed), shell]
         return _result(status, stdout, stderr), shell
@@ -156,10 +158,26 @@ class Host:
         for shell in shells:
             shell.close()
 
+    def put_shells_away(self) -> None:
+        with self._lock:
+            inner, idle = list(self._inner.values()), self._idle if self.may_keep_shells else []
+        for host in inner:
+            host.put_shells_away()
+        for shell in idle:
+            shell.put_away()
+
     def disconnect(self) -> None:
         """Give up the connection and its shells. The next script makes a new one."""
         self.link.close()
         self.close_shells()
+
+    def _in_a_shell(self, run: Callable[[Shell], int]) -> tuple[Shell, int]:
+        while True:
+            shell = self._take()
+            try:
+                return shell, run(shell)
+            except StaleShell:
+                self.link.forget_kept()
 
     def _take(self) -> Shell:
         if interrupted.is_set():
@@ -173,11 +191,11 @@ class Host:
                 return shell
             shell.close()
         with self.start_limit.admit() if self.start_limit else nullcontext():
-            return Shell(self._open(), _SHELL_TIMEOUT)
+            return Shell(self._open(self.wrapper if self.may_keep_shells else None), _SHELL_TIMEOUT)
 
-    def _open(self) -> Pipe:
-        pipe = self.link.open()
-        if self.wrapper:
+    def _open(self, kept_behind: Sequence[str] | None = None) -> Pipe:
+        pipe = self.link.open(kept_behind)
+        if self.wrapper and not pipe.kept_mark:
             with suppress(HostLost):  # the first read will tell why
                 pipe.write(first_line(f"exec {join([*self.wrapper, *BOOTSTRAP])}"))
         return pipe

@@ -5,6 +5,8 @@
 
 # Jobs see these names too, hence the prefix. The trap lets the worker outlive a job's `kill 0`.
 # ck_labelled runs a job in a new sh, so that even its subshells show the label, and with the signals that `&` ignores.
+# ck_put_away ends what a command left in the background, before the shell waits for the next command.
+# ck_is_fresh fails if a new login would differ. /proc/PID has the time at which it was first looked at.
 helpers='ck_mark='$mark'
 trap : TERM
 ck_finish() { printf "\036%s %s\n" "$ck_mark" "$1"; printf "\036%s end\n" "$ck_mark" >&2; }
@@ -18,7 +20,20 @@ ck_sweep() {
   for ck_file in $(exec grep -ls "CLUSTERKIT_LEASE=$ck_mark" /proc/[0-9]*/environ); do
     ck_file=${ck_file%/*}; kill -KILL "${ck_file##*/}"
   done 2>/dev/null
-}'
+}
+ck_put_away() {
+  for ck_file in $(exec grep -lsE "\) [^Z] [0-9]+ [0-9]+ $$ " /proc/[0-9]*/stat); do
+    ck_file=${ck_file%/*}
+    [ "$ck_file" = /proc/$$ ] || ! kill -KILL "${ck_file##*/}" || ck_stale=yes
+  done 2>/dev/null
+}
+ck_is_fresh() {
+  [ -z "$ck_stale" ] && [ . -ef "$PWD" ] || return
+  for ck_file in ~/.bashrc ~/.zshenv ~/.cshrc ~/.tcshrc ~/.ssh/environment ~/.ssh/authorized_keys /etc/environment /etc/passwd /etc/group /etc/bash.bashrc /etc/ssh/sshd_config /etc/security/limits.conf /etc/security/limits.d /etc/security/limits.d/*; do
+    [ ! "$ck_file" -nt /proc/$$ ] || return
+  done
+}
+[ -e /proc/$$ ]'
 
 started() {
   for file in $(grep -lsE "\) [^Z] [0-9]+ [0-9]+ $worker " /proc/[0-9]*/stat); do

@@ -3,9 +3,9 @@
 import os
 import select
 import subprocess
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Protocol
 
 from clusterkit.errors import HostLost, InputError
 from clusterkit.remote.quoting import BOOTSTRAP, join
@@ -14,32 +14,51 @@ CHUNK = 1 << 18
 SILENCE_LIMIT = 40  # seconds that either end waits for the other
 
 
-class Pipe(Protocol):
+class Pipe(ABC):
     """The streams of a shell that runs BOOTSTRAP."""
 
+    kept_mark = ""  # if it leads to an idle shell of an earlier command, that shell's mark
+
+    @abstractmethod
     def write(self, data: bytes) -> None: ...
 
+    @abstractmethod
     def end_input(self) -> None: ...
 
+    @abstractmethod
     def read(self, timeout: float) -> tuple[bytes, bytes] | None:
         """Read what has come on stdout and stderr, which may be nothing; None once both have ended."""
 
+    @abstractmethod
     def status(self) -> int | None:
         """Return the exit status after the streams have ended, or None if there is none."""
 
+    @abstractmethod
     def close(self) -> None: ...
 
+    def keep(self, mark: str) -> None:
+        """Leave the idle shell at its end for a later command, where that can be done."""
+        self.close()
 
-class Link(Protocol):
-    def open(self) -> Pipe: ...
 
+class Link(ABC):
+    @abstractmethod
+    def open(self, kept_behind: Sequence[str] | None = None) -> Pipe:
+        """Open a pipe. With `kept_behind`, an idle shell behind that wrapper will do, and this one may be kept."""
+
+    @abstractmethod
     def terminal(self, command: Sequence[str]) -> list[str]:
         """Return the local command that runs `command` on the host with a terminal."""
 
+    @abstractmethod
     def close(self) -> None: ...
 
+    def forget_kept(self) -> None:
+        """Use no login or shell of an earlier command from now on."""
+        return
 
-class ProcessPipe:
+
+class ProcessPipe(Pipe):
     def __init__(self, argv: Sequence[str]) -> None:
         pipe = subprocess.PIPE
         try:
@@ -99,7 +118,7 @@ def _poll(descriptors: list[int], event: int, timeout: float) -> list[int]:
     return [descriptor for descriptor, _ in poller.poll(timeout * 1000)]
 
 
-class CommandLink:
+class CommandLink(Link):
     """This machine, or a host that a local command reaches: ssh, srun or kubectl."""
 
     def __init__(self, prefix: Sequence[str] = (), terminal_prefix: Sequence[str] = (), *, joins: bool = False) -> None:
@@ -109,7 +128,7 @@ class CommandLink:
         """
         self._prefix, self._terminal_prefix, self._joins = prefix, terminal_prefix, joins
 
-    def open(self) -> Pipe:
+    def open(self, kept_behind: Sequence[str] | None = None) -> Pipe:
         return ProcessPipe([*self._prefix, *self._words(BOOTSTRAP)])
 
     def terminal(self, command: Sequence[str]) -> list[str]:

@@ -17,6 +17,9 @@ from clusterkit.remote.quoting import encode, first_line, quote
 BEAT = 4.0
 Sink = Callable[[bytes], object]
 _LEASE = re.sub(r"(?m)^\s*(#.*\n)?", "", Path(__file__).with_name("lease.sh").read_text())
+_MARK = re.compile(rb"\x1e\w{1,16} (\w+)\n")
+PUT_AWAY = b"ck_put_away\n"
+_KEPT_SHELL_TIMEOUT = 10.0  # as for a login
 _TICK = 0.5
 _LONGEST_SWEEP = 4.0
 
@@ -33,11 +36,19 @@ class ShellEnded(HostLost):
     """The shell went away: its container stopped, or the connection did."""
 
 
+class StaleShell(HostError):
+    """A kept shell did not start the job, since it is not as a new login's would be."""
+
+
+def beat_line(mark: str, word: str) -> bytes:
+    """Return what renews a lease. The word `beat` gets an answer, and `idle` none."""
+    return f"{mark} {word}\n".encode()
+
+
 class _Stream:
     """Passes a job's output on, and takes out the marks that the lease puts in it."""
 
     def __init__(self, mark: str, sink: Sink) -> None:
-        self._marks = re.compile(rb"\x1e%b (\w+)\n" % mark.encode())
         self._start = b"\x1e" + mark.encode()
         self._sink = sink
         self._held = b""
@@ -46,7 +57,7 @@ class _Stream:
     def feed(self, chunk: bytes) -> None:
         data, self._held = self._held + chunk, b""
         while self.ending is None and data:
-            if mark := self._marks.search(data):
+            if mark := self._first_mark(data):
                 text, data = data[: mark.start()], data[mark.end() :]
                 self.ending = None if mark[1] == b"beat" else mark[1]
             else:
@@ -57,15 +68,23 @@ class _Stream:
             if text:
                 self._sink(text)
 
+    def _first_mark(self, data: bytes) -> re.Match[bytes] | None:
+        return next((mark for mark in _MARK.finditer(data) if mark[0].startswith(self._start + b" ")), None)
+
 
 class Shell:
     def __init__(self, pipe: Pipe, timeout: float) -> None:
         self._pipe = pipe
-        self._mark = secrets.token_hex(8)
+        self._mark = pipe.kept_mark or secrets.token_hex(8)
+        self._is_unproven = bool(pipe.kept_mark)  # nothing has come from it since it was kept
         self._writing = threading.Lock()
         self._last_beat = time.time()  # the wall clock, which goes on while a laptop sleeps
         self._busy = False
         self.closed = False
+        if not pipe.kept_mark:
+            self._start_lease(timeout)
+
+    def _start_lease(self, timeout: float) -> None:
         # Whatever the login prints comes before the first mark.
         greeting = first_line(f"mark={self._mark} ttl={SILENCE_LIMIT}\n{_LEASE}") + b"ck_finish 0\n"
         complaints = bytearray()
@@ -89,7 +108,18 @@ class Shell:
             job = f"ck_labelled {quote(command)}; ck_status=$?; ck_sweep"
         else:
             job = f"(eval {quote(script)}) </dev/null; ck_status=$?"
-        return self._exchange(encode(f"{job}; ck_finish $ck_status\n"), out, err, timeout, stop)
+        job += "; ck_finish $ck_status"
+        if self._is_unproven:
+            job = f"if ck_is_fresh; then {job}; else ck_finish stale; fi"
+        return self._exchange(encode(f"{job}\n"), out, err, timeout, stop)
+
+    def put_away(self) -> None:
+        """Close it, or leave it idle for a later command."""
+        if self.usable():
+            self.closed = True
+            with self._writing:
+                self._pipe.keep(self._mark)
+        self.close()
 
     def usable(self) -> bool:
         """Whether an idle shell is still there. Late output of an earlier job is dropped."""
@@ -106,7 +136,7 @@ class Shell:
         if self.closed:
             return
         self.closed = True
-        if self._busy:  # wait for the job's end
+        if self._busy and not self._is_unproven:  # wait for the job's end
             self._pipe.end_input()
             deadline = time.monotonic() + _LONGEST_SWEEP
             while time.monotonic() < deadline and self._pipe.read(_TICK) is not None:
@@ -128,8 +158,8 @@ class Shell:
                     raise Stopped("stopped")
                 if now - started >= timeout:
                     raise TimedOut(f"timed out after {timeout:g} s")
-                if now - heard > SILENCE_LIMIT:
-                    raise HostLost(f"nothing came from it for {SILENCE_LIMIT} s")
+                if now - heard > (limit := _KEPT_SHELL_TIMEOUT if self._is_unproven else SILENCE_LIMIT):
+                    raise HostLost(f"it did not answer within {limit:g} s")
                 self._beat("beat")
                 chunks = self._pipe.read(min(_TICK, started + timeout - now))
                 if chunks is None:
@@ -137,16 +167,19 @@ class Shell:
                 if any(chunks):
                     stdout.feed(chunks[0])
                     stderr.feed(chunks[1])
-                    heard = clock.awake()
+                    heard, self._is_unproven = clock.awake(), False
         except BaseException:
             self.close()
             raise
         self._busy = False
+        if stdout.ending == b"stale":
+            self.close()
+            raise StaleShell
         return int(stdout.ending)
 
     def _beat(self, word: str) -> None:
         if time.time() - self._last_beat >= BEAT:
-            self._write(f"{self._mark} {word}\n".encode())
+            self._write(beat_line(self._mark, word))
             self._last_beat = time.time()
 
     def _write(self, data: bytes) -> None:

@@ -23,6 +23,7 @@ _WAIT_FOR_THE_REST = 20  # once most hosts are back
 class Moment:
     outages: int
     asleep: float
+    keeper_deaths: int
 
 
 class Outages:
@@ -33,7 +34,7 @@ class Outages:
         self.gave_up = False
 
     def now(self) -> Moment:
-        return Moment(len(self._reasons), clock.asleep())
+        return Moment(len(self._reasons), clock.asleep(), self._cluster.keeper_deaths)
 
     def since(self, start: Moment, lost: Collection[str]) -> str | None:
         """Say what cut the controller off after `start`, if anything did, once it is over or has been given up on."""
@@ -49,6 +50,8 @@ class Outages:
             away = silent.union(lost)
             if leases_ended:
                 reason = f"this machine was asleep or stopped for {asleep:.0f} s"
+            elif self._cluster.keeper_deaths > start.keeper_deaths:
+                reason = "a process that kept our connections has died"
             elif silent and len(away) > len(hosts) / 2:
                 reason = f"this machine lost contact with {fold(away)} at once, so no host is to blame"
             else:

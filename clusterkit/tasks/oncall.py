@@ -1,4 +1,4 @@
-"""exec, shell, attach, put, get, collect, doctor and triage."""
+"""exec, shell, attach, put, get, collect, doctor, triage and disconnect."""
 
 import shlex
 import time
@@ -212,6 +212,21 @@ def triage(
 
     with conclude(chain):
         chain.session.triage(all_pairs, whole_number(timeout, "timeout"), positive_number(line_gbps, "line-gbps"), out)
+
+
+@task()
+def disconnect(chain: Chain) -> None:
+    """Close the connections that earlier commands have kept.
+
+    Example: ckit disconnect
+    """
+    from clusterkit.remote.ssh.keepers import end_all
+
+    found, busy = end_all()
+    lines = ["the kept connections are closed" if found else "no connections are kept"]
+    chain.show(
+        [*lines, *(["those that a live command uses close when it ends"] if busy else [])], {"closed": found > 0}
+    )
 
 
 execute.takes_remainder = True

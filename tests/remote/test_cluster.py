@@ -20,7 +20,7 @@ def test_a_schedulers_server_gets_a_bounded_number_of_requests_at_once():
     waiting, crowds = [], []
 
     class SlowToRefuse(CommandLink):
-        def open(self):
+        def open(self, kept_behind=None):
             waiting.append(threading.get_ident())
             crowds.append(len(waiting))
             time.sleep(0.2)

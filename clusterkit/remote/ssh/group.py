@@ -8,6 +8,7 @@ import paramiko
 from clusterkit.errors import InputError
 from clusterkit.hosts.names import fold
 from clusterkit.remote.host import Host
+from clusterkit.remote.ssh.kept_link import KeptLink
 from clusterkit.remote.ssh.link import SshLink
 
 
@@ -38,8 +39,8 @@ class _Connection(fabric.Connection):  # type: ignore[misc]
 
 
 def fabric_group(hosts: Sequence[Host]) -> fabric.Group:
-    links = [host.link for host in hosts if isinstance(host.link, SshLink)]
-    if others := [host.name for host in hosts if not isinstance(host.link, SshLink)]:
+    links = [host.link.own for host in hosts if isinstance(host.link, KeptLink)]
+    if others := [host.name for host in hosts if not isinstance(host.link, KeptLink)]:
         raise InputError(f"Fabric needs SSH, and {fold(others)} is reached without it; use session.execute")
     # On connections of their own, so that closing the group ends none of our shells.
     return fabric.ThreadingGroup.from_connections([_Connection(link.another()) for link in links])

@@ -30,6 +30,7 @@ class Entry:
 
 @dataclass
 class _File:
+    text: str = ""
     plain: dict[str, list[Entry]] = field(default_factory=dict)
     patterns: list[tuple[list[str], Entry]] = field(default_factory=list)
     hashed: list[tuple[bytes, bytes, Entry]] = field(default_factory=list)
@@ -63,16 +64,23 @@ class KnownHosts:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._files: dict[Path, _File] = {}
+        self._by_setting: dict[tuple[str, str], list[_File]] = {}
         self._accepted = _File()
 
     def entries(self, settings: SshSettings) -> list[Entry]:
-        paths = settings.known_hosts_files("userknownhostsfile") + settings.known_hosts_files("globalknownhostsfile")
-        files = [self._accepted, *map(self._file, paths)]
+        files = [self._accepted, *self._files_of(settings)]
         # As ssh does, fall back to an entry with no port.
         for name in dict.fromkeys((_name(settings), _name(settings, with_port=False))):
             if found := [entry for file in files for entry in file.find(name)]:
                 return found
         return []
+
+    def trusts_alike(self, other: "KnownHosts", settings: SshSettings) -> bool:
+        """Tell whether two readings of the files, made at different times, say the same of this host."""
+        if [file.text for file in self._files_of(settings)] == [file.text for file in other._files_of(settings)]:
+            return True
+        ours, theirs = ({(entry.marker, entry.key) for entry in each.entries(settings)} for each in (self, other))
+        return ours == theirs
 
     def verify(self, settings: SshSettings, known: list[Entry], kind: str, key: str, fingerprint: str) -> None:
         if any(entry.marker == "@revoked" and entry.key == key for entry in known):
@@ -103,12 +111,22 @@ class KnownHosts:
             except OSError as error:
                 raise InputError(f"{unknown.file}: cannot add a host key: {error.strerror}") from None
 
+    def _files_of(self, settings: SshSettings) -> list[_File]:
+        named = (settings.get("userknownhostsfile"), settings.get("globalknownhostsfile"))
+        if named not in self._by_setting:
+            paths = settings.known_hosts_files("userknownhostsfile") + settings.known_hosts_files(
+                "globalknownhostsfile"
+            )
+            self._by_setting[named] = list(map(self._file, paths))
+        return self._by_setting[named]
+
     def _file(self, path: Path) -> _File:
         with self._lock:
             if path not in self._files:
                 self._files[path] = _File()
                 with suppress(OSError):
-                    for number, line in enumerate(path.read_text(errors="replace").splitlines(), 1):
+                    text = self._files[path].text = path.read_text(errors="replace")
+                    for number, line in enumerate(text.splitlines(), 1):
                         self._files[path].add(line, f"{path}:{number}")
             return self._files[path]
 

@@ -22,7 +22,7 @@ import paramiko
 from clusterkit.errors import HostLost, Refused, Unresolved
 from clusterkit.hosts.hostfile import HostSpec
 from clusterkit.remote.fanout import ConcurrencyLimit, interrupted
-from clusterkit.remote.link import CommandLink, Pipe
+from clusterkit.remote.link import CommandLink, Link, Pipe
 from clusterkit.remote.shell import Stopped
 from clusterkit.remote.ssh.auth import KeyLogin, LoginRefused, forget_keys
 from clusterkit.remote.ssh.binary import Dropped, log_in
@@ -37,24 +37,28 @@ _HOP = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<ipv6>.+)\]|(?P<host>[^
 # A host's shells share one login, which ends soon after the last of them, or when the host stops answering.
 _SHARED_LOGIN = ("-oControlMaster=auto", "-oControlPersist=2", "-oServerAliveInterval=10", "-oServerAliveCountMax=4")
 _ATTEMPTS = 4
+_LOGINS_AT_ONE_SERVER = 8
 _MOST_CONNECTIONS = 16  # to one host, where its MaxSessions is low
 Value = TypeVar("Value")
 
 
-class _NeedsOpenSsh(Exception):
+class NeedsOpenSsh(Exception):
     """paramiko cannot serve this host, but the ssh binary may."""
 
 
 class SshRoutes:
     """What all connections share: trust, bastions, and the limits on handshakes."""
 
-    def __init__(self, config: Path | None, *, accept_new: bool) -> None:
-        self.config, self.accept_new = SshConfig(config), accept_new
-        self.known_hosts = KnownHosts()
+    def __init__(self, config: Path | None, known_hosts: KnownHosts, *, accept_new: bool, processes: int = 1) -> None:
+        """`processes` log in at once, each with routes of its own."""
+        self.config, self.known_hosts, self.accept_new = SshConfig(config), known_hosts, accept_new
+        self.proxies = ConcurrencyLimit(max(_LOGINS_AT_ONE_SERVER // processes, 1), patience=2)
         forget_keys()
         self.handshakes = ConcurrencyLimit(128, patience=1)  # wide, since a distant handshake is mostly waiting
         self._lock = threading.Lock()
-        self._servers: defaultdict[object, ConcurrencyLimit] = defaultdict(lambda: ConcurrencyLimit(8, patience=2))
+        self._servers: defaultdict[object, ConcurrencyLimit] = defaultdict(
+            lambda: ConcurrencyLimit(_LOGINS_AT_ONE_SERVER, patience=2)
+        )
         self._bastions: dict[tuple[str, ...], SshLink] = {}
         self._sockets: tempfile.TemporaryDirectory[str] | None = None
 
@@ -74,7 +78,7 @@ class SshRoutes:
     def bastion(self, hops: tuple[str, ...]) -> "SshLink":
         hop = _HOP.fullmatch(hops[-1])
         if not hop:
-            raise _NeedsOpenSsh
+            raise NeedsOpenSsh
         host = hop["ipv6"] or hop["host"]
         spec = HostSpec(host, host, hop["user"], int(hop["port"]) if hop["port"] else None)
         with self._lock:
@@ -110,11 +114,11 @@ def _accepts_new(routes: SshRoutes, settings: SshSettings) -> bool:
     return routes.accept_new or settings.get("stricthostkeychecking") in ("accept-new", "false")
 
 
-class SshLink:
+class SshLink(Link):
     def __init__(
         self, spec: HostSpec, routes: SshRoutes, hops: tuple[str, ...] = (), settings: SshSettings | None = None
     ) -> None:
-        self._spec, self._routes, self._hops = spec, routes, hops
+        self._spec, self.routes, self._hops = spec, routes, hops
         self._lock = threading.Lock()
         self._settings = settings
         self._connection: Connection | None = None
@@ -123,28 +127,42 @@ class SshLink:
         self._next: SshLink | None = None  # for the sessions that this connection has no room for
         self._failure: tuple[float, Exception] | None = None
 
-    def open(self) -> Pipe:
+    def open(self, kept_behind: Sequence[str] | None = None) -> Pipe:
         if not self._openssh:
-            try:
-                return self._open_channel()
-            except _NeedsOpenSsh:
-                self._openssh = self._command_link()
-        return self._with_retries(partial(self._log_in_by_binary, self._openssh))
+            with suppress(NeedsOpenSsh):
+                return self.open_channel()
+        return self._with_retries(partial(self._log_in_by_binary, self.use_binary()))
+
+    def use_binary(self) -> CommandLink:
+        self._openssh = self._openssh or self._command_link()
+        return self._openssh
+
+    def stands_for(self, other: "SshLink") -> bool:
+        """Tell whether this link is connected as the other would be: with the same settings and trust, at each hop."""
+        if not (self._connection and self._connection.is_connected) or self.settings != other.settings:
+            return False
+        if not self.routes.known_hosts.trusts_alike(other.routes.known_hosts, self.settings):
+            return False
+        hops = self._hops_to_it()
+        return not hops or self.routes.bastion(hops).stands_for(other.routes.bastion(hops))
+
+    def _hops_to_it(self) -> tuple[str, ...]:
+        return self._hops or tuple(filter(None, self.settings.get("proxyjump").split(",")))
 
     def another(self) -> "SshLink":
         """Return a link to the same host that shares no connection with this one."""
-        return SshLink(self._spec, self._routes, self._hops, self._settings)
+        return SshLink(self._spec, self.routes, self._hops, self._settings)
 
     def client(self) -> paramiko.SSHClient:
         try:
             self._transport()
-        except _NeedsOpenSsh:
+        except NeedsOpenSsh:
             raise Refused("paramiko cannot log in to it; session.execute also tries the ssh binary") from None
         assert self._connection
         client: paramiko.SSHClient = self._connection.client
         return client
 
-    def _open_channel(self) -> Pipe:
+    def open_channel(self) -> Pipe:
         """Open a session on the first connection that has room for one."""
         link = self
         for _ in range(_MOST_CONNECTIONS):
@@ -159,7 +177,7 @@ class SshLink:
     def _log_in_by_binary(self, link: CommandLink) -> Pipe:
         settings = self.settings
         first_hop = settings.get("proxyjump").partition(",")[0] or settings.get("proxycommand")
-        with self._routes.server(first_hop or (settings.get("hostname"), settings.port)).admit():
+        with self.routes.server(first_hop or (settings.get("hostname"), settings.port)).admit():
             return log_in(link)
 
     def terminal(self, command: Sequence[str]) -> list[str]:
@@ -186,20 +204,20 @@ class SshLink:
     @property
     def settings(self) -> SshSettings:
         if self._settings is None:
-            self._settings = self._routes.config.settings(self._spec)
+            self._settings = self.routes.config.settings(self._spec)
         return self._settings
 
     def _command_link(self) -> CommandLink:
         settings = self.settings
         options = {
-            "StrictHostKeyChecking": "accept-new" if _accepts_new(self._routes, settings) else "yes",
+            "StrictHostKeyChecking": "accept-new" if _accepts_new(self.routes, settings) else "yes",
             "ConnectTimeout": f"{settings.timeout:.0f}",
             "RemoteCommand": "none",
             "ClearAllForwardings": "yes",
         }
         ssh = ["ssh", *(f"-o{key}={value}" for key, value in options.items())]
-        words = ssh_words(self._spec, self._routes.config.path)
-        shared = [] if settings.get("controlpath") else [*_SHARED_LOGIN, f"-oControlPath={self._routes.control_path()}"]
+        words = ssh_words(self._spec, self.routes.config.path)
+        shared = [] if settings.get("controlpath") else [*_SHARED_LOGIN, f"-oControlPath={self.routes.control_path()}"]
         return CommandLink([*ssh, *shared, "-T", "-oBatchMode=yes", *words], [*ssh, "-t", *words], joins=True)
 
     def _transport(self) -> paramiko.Transport:
@@ -210,7 +228,7 @@ class SshLink:
             if not (self._connection and self._connection.is_connected):
                 try:
                     self._connect()
-                except (HostLost, _NeedsOpenSsh) as error:
+                except (HostLost, NeedsOpenSsh) as error:
                     self._failure = (time.monotonic(), error)
                     raise
             assert self._connection
@@ -226,7 +244,7 @@ class SshLink:
 
     def _with_retries(self, log_in_once: Callable[[], Value]) -> Value:
         def attempt() -> Value:
-            with self._routes.handshakes.admit():
+            with self.routes.handshakes.admit():
                 if interrupted.is_set():
                     raise Stopped("stopped")
                 return log_in_once()
@@ -239,18 +257,19 @@ class SshLink:
 
     def _handshake(self, settings: SshSettings) -> None:
         self._disconnect()
-        known = self._routes.known_hosts.entries(settings)
+        known = self.routes.known_hosts.entries(settings)
         markers = {entry.marker for entry in known}
         if (
             os.environ.get("CLUSTERKIT_SSH") == "openssh"
             or "@cert-authority" in markers  # paramiko cannot check a host certificate
             or any(map(settings.get, _ONLY_OPENSSH_READS))
         ):
-            raise _NeedsOpenSsh
+            raise NeedsOpenSsh
 
         host, timeout = settings.get("hostname"), settings.timeout
         # A ProxyCommand usually logs in to one bastion, whatever the target.
-        with self._routes.server(settings.get("proxycommand") or (host, settings.port)).admit():
+        limit = self.routes.proxies if settings.get("proxycommand") else self.routes.server((host, settings.port))
+        with limit.admit():
             started = time.monotonic()
             try:
                 self._connection = Connection(
@@ -259,10 +278,10 @@ class SshLink:
                     transport_factory=partial(Transport, settings, known),
                     auth_strategy=KeyLogin(settings),
                 )
-                self._connection.client.set_missing_host_key_policy(_Trust(self._routes, settings, known))
+                self._connection.client.set_missing_host_key_policy(_Trust(self.routes, settings, known))
                 self._connection.open()
             except (LoginRefused, paramiko.ssh_exception.IncompatiblePeer):
-                raise _NeedsOpenSsh from None
+                raise NeedsOpenSsh from None
             except SSH_ERRORS as error:
                 if time.monotonic() - started >= timeout * 0.9:
                     raise HostLost(f"sshd did not answer within {timeout:g} s") from None
@@ -272,9 +291,9 @@ class SshLink:
 
     def _dial(self, settings: SshSettings) -> socket.socket | paramiko.Channel:
         address = (settings.get("hostname"), settings.port)
-        if hops := self._hops or tuple(filter(None, settings.get("proxyjump").split(","))):
+        if hops := self._hops_to_it():
             try:
-                bastion = self._routes.bastion(hops)._transport()
+                bastion = self.routes.bastion(hops)._transport()
                 return bastion.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=settings.timeout)
             except UnknownHostKey:
                 raise

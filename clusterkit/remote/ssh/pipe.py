@@ -9,7 +9,7 @@ import paramiko
 
 from clusterkit.errors import HostLost
 from clusterkit.remote.fanout import Background
-from clusterkit.remote.link import CHUNK, SILENCE_LIMIT
+from clusterkit.remote.link import CHUNK, SILENCE_LIMIT, Pipe
 from clusterkit.remote.quoting import BOOTSTRAP, join
 
 SSH_ERRORS = (paramiko.SSHException, OSError, EOFError)
@@ -20,7 +20,7 @@ class SessionRefused(HostLost):
     """The connection is sound, but has as many sessions as its sshd allows."""
 
 
-class ChannelPipe:
+class ChannelPipe(Pipe):
     def __init__(self, transport: paramiko.Transport, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         try:
