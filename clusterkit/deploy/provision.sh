@@ -30,10 +30,12 @@ begin() {
   [ -z "$user" ] || [ -z "$made_for" ] || [ "$made_for" = "$stamp" ] || { echo "it is in use by $user" >&2; exit 1; }
   rm -f "$ready"
   set -- "$work"/.ready.*
-  if [ "$made_for" = "$stamp" ] && { [ "$made_by" = "$attempt" ] || [ -e "$1" ] || [ "$user" ]; }; then return; fi
-  # Not into what is mounted there.
-  find "$work" -xdev -type d ! -perm -700 -exec chmod u+rwx {} \;
-  find "$work" -xdev -mindepth 1 -delete 2>/dev/null
+  if [ "$made_for" != "$stamp" ] || { [ "$made_by" != "$attempt" ] && [ ! -e "$1" ] && [ -z "$user" ]; }; then
+    # Not into what is mounted there.
+    find "$work" -xdev -type d ! -perm -700 -exec chmod u+rwx {} \;
+    find "$work" -xdev -mindepth 1 -delete 2>/dev/null
+  fi
+  # Also if it was left as it is: the next host must not empty it under our uploads.
   [ -z "$stamp" ] || echo "$stamp $attempt" >"$work/.stamp"
 }
 
