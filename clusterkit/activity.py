@@ -59,9 +59,9 @@ class Activities:
 
 
 @contextmanager
-def shown(title: str) -> Iterator[Activities]:
+def shown(title: str, activities: Activities) -> Iterator[None]:
     """Show activities on a live line, or where there is no terminal in lines that come ever more seldom."""
-    activities, done, started = Activities(), threading.Event(), time.monotonic()
+    done, started = threading.Event(), time.monotonic()
 
     def keep_showing(rewrite: Callable[[str], None]) -> None:
         if sys.stderr.isatty():
@@ -75,6 +75,6 @@ def shown(title: str) -> Iterator[Activities]:
     with console.progress(title) as rewrite:
         threading.Thread(target=keep_showing, args=[rewrite], daemon=True).start()
         try:
-            yield activities
+            yield
         finally:
             done.set()

@@ -1,6 +1,7 @@
 """Make a deployment's builds, or find them."""
 
 import secrets
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -8,21 +9,22 @@ from functools import partial
 
 from clusterkit import activity, console
 from clusterkit.activity import Activities
-from clusterkit.build import compiler_cache
+from clusterkit.build import compiler_cache, copies
 from clusterkit.build.artifact import SCRIPTS, Artifact, Surroundings
 from clusterkit.build.first_error import first_error
 from clusterkit.build.platform import Builder, Platform, platforms
 from clusterkit.build.quick import only_funcs
 from clusterkit.build.recipe import tasks_of
 from clusterkit.build.source import locate
-from clusterkit.build.spread import spread
 from clusterkit.deploy.deployment import Deployment
 from clusterkit.deploy.naming import digest
 from clusterkit.deploy.node import Node
 from clusterkit.errors import ClusterError, HostError, InputError
+from clusterkit.facts import gpus
 from clusterkit.facts.gpus import vendor_of
 from clusterkit.hosts.names import fold, folded_lines
-from clusterkit.remote.fanout import Background, Outcomes, fan_out, winding_down
+from clusterkit.remote.fanout import Background, Outcomes, fan_out, interrupted, winding_down
+from clusterkit.remote.host import Host
 from clusterkit.remote.quoting import quote
 from clusterkit.results.record import RUNS
 from clusterkit.scripts import script
@@ -38,6 +40,10 @@ class _Holdings:
     keys: set[str]
 
 
+class CompileFailed(InputError):
+    """A recipe did not succeed."""
+
+
 class Builds:
     def __init__(self, deployment: Deployment, arch: Sequence[str] = (), *, quick: bool = False) -> None:
         self._deployment, self._arch = deployment, arch
@@ -46,6 +52,7 @@ class Builds:
         self._tasks = tasks_of(self._plan, self.only_funcs)
         self._platforms: dict[str | None, list[Platform]] = {}
         self._is_current = False  # whether the nodes are known to have what the sources call for
+        self._early: tuple[Background[None], threading.Event] | None = None  # a compile, and what stops it
 
     def look_again(self) -> None:
         self._is_current = False
@@ -55,18 +62,69 @@ class Builds:
             console.say(f"plan {self._plan.name} builds nothing")
             return
         self._is_current = False
-        surveyed = [(platform, self._holdings(platform)) for platform in self._survey(refresh=True)]
+        try:
+            surveyed = self._survey(refresh=True)
+            if self._early and before_compiling:
+                before_compiling()
+            with activity.shown(
+                f"building {', '.join(task.name for task in self._tasks)}", self._deployment.activities
+            ):
+                if self._await_early():
+                    before_compiling = None
+                self._make_all(surveyed, before_compiling)
+        finally:
+            self.stop_early()
+        for platform in surveyed if prune else []:
+            console.say(folded_lines(fan_out(self._live(platform), partial(self._prune, platform)).all()))
+        self._is_current = True
+
+    def start_early(self, host: Host) -> None:
+        """Compile on this host while the others are still being deployed, for the GPUs of all that are like it."""
+        deployment, stop = self._deployment, threading.Event()
+        facts = [deployment.surveys.of(each) for each in deployment.cluster.live]
+        cpu = deployment.surveys.of(host)["system"].pairs["arch"]
+        found = [gpu.target for each in facts if each["system"].pairs["arch"] == cpu for gpu in gpus.gpus(each)]
+        alone = Builds(deployment.only(host), self._arch or gpus.ordered_targets(found), quick=bool(self.only_funcs))
+
+        def make() -> None:
+            interrupted.event = stop
+            alone._make_all(alone._survey(refresh=True), None)
+
+        self._early = (Background(make), stop) if self._tasks else None
+
+    def stop_early(self) -> None:
+        if self._early:
+            (call, stop), self._early = self._early, None
+            stop.set()
+            call.done.wait(5)
+
+    def _await_early(self) -> bool:
+        """Return whether there was an early start. Its errors are met again, but a failed compile is not repeated."""
+        if not self._early:
+            return False
+        self._early[0].done.wait()
+        if isinstance(error := self._early[0].error, CompileFailed):
+            raise error
+        return True
+
+    def _make_all(self, platforms: list[Platform], before_compiling: Callable[[], None] | None) -> None:
+        surveyed = [(platform, self._holdings(platform)) for platform in platforms]
+        for platform, holdings in surveyed:
+            self._restore(platform, holdings)
         to_compile = [(platform, missing) for platform, held in surveyed if (missing := _missing(platform, held))]
         if to_compile and before_compiling:
             before_compiling()
         for platform, missing in to_compile:
             self._require_space(platform, missing)
         for platform, holdings in surveyed:
-            with activity.shown(f"building {', '.join(platform.artifacts)}") as activities:
-                self._make(platform, holdings, activities)
-            if prune:
-                console.say(folded_lines(fan_out(self._live(platform), partial(self._prune, platform)).all()))
-        self._is_current = True
+            self._make(platform, holdings, self._deployment.activities)
+
+    def _restore(self, platform: Platform, holdings: dict[str, _Holdings]) -> None:
+        node = self._live(platform)[0]
+        for artifact in _missing(platform, holdings):
+            if copies.restore(artifact.key, node):
+                holdings[node.name].keys.add(artifact.key)
+                console.say(f"{artifact.task.name}: sent this machine's copy to {node.name}")
 
     @property
     def has_debug_library(self) -> bool:
@@ -181,7 +239,7 @@ class Builds:
 
         name, key = artifact.task.name, artifact.key
         holder = next((node for node in self._live(platform) if key in holdings[node.name].keys), None)
-        outcome = "up to date"
+        outcome, is_new = "up to date", holder is None
         if holder is None:
             library = artifact.needs.get(artifact.task.library or "")
             can_start_early = library and library.task.recipe.headers and artifact.task.recipe.early
@@ -196,11 +254,8 @@ class Builds:
         served = {holdings[holder.name].store_id, *(held.store_id for held in holdings.values() if key in held.keys)}
         live = self._live(platform)
         receivers = {holdings[node.name].store_id: node for node in live if holdings[node.name].store_id not in served}
+        errors = self._hand_out(key, holder, list(receivers.values()), is_new=is_new) if receivers or is_new else {}
         if receivers:
-            try:
-                errors = spread(key, holder, list(receivers.values()), self._plan.interface)
-            except HostError as error:
-                raise ClusterError(f"{holder.name}: {error}") from None
             failed = {holdings[name].store_id: error for name, error in errors.items()}
             lost = {node.name: failed[store] for node in live if (store := holdings[node.name].store_id) in failed}
             self._deployment.cluster.survivors(Outcomes({holder.name: None}, lost))
@@ -211,6 +266,18 @@ class Builds:
         if "ONLY_FUNCS" in artifact.task.env:
             details.append("quick")
         console.say(f"{name} ({', '.join(details)}): {outcome}")
+
+    def _hand_out(self, key: str, holder: Node, receivers: list[Node], *, is_new: bool) -> dict[str, HostError]:
+        try:
+            with copies.packed(key, holder, receivers) as original:
+                keeping = Background(lambda: copies.keep(original) if is_new else None)
+                errors = original.spread(receivers, self._plan.interface)
+                keeping.result()
+        except HostError as error:
+            if receivers:
+                raise ClusterError(f"{holder.name}: {error}") from None
+            return {}
+        return errors
 
 
 def _missing(platform: Platform, holdings: dict[str, _Holdings]) -> list[Artifact]:
@@ -253,7 +320,7 @@ def _compile(
         if run(artifact.compile_script(node.store, upload, jobs)):
             kept.flush()
             error = first_error(log.read_bytes()[start:])
-            raise InputError(f"build {name} failed on {node.name}:\n{error}\nThe whole log: {log}")
+            raise CompileFailed(f"build {name} failed on {node.name}:\n{error}\nThe whole log: {log}")
 
 
 @contextmanager

@@ -51,6 +51,10 @@ nccl-tests:
       NVCC_GENCODE="$NVCC_GENCODE" BUILDDIR="$PWD/build" ${COLLECTIVES:+"BIN_FILES_LIST=$COLLECTIVES"} "$@" || :
   script: |
     rm -f build/*_perf*
+    if [ -e "$NCCL_HOME/lib/libnccl.so.2" ] && [ ! -e "$NCCL_HOME/lib/libnccl.so" ]; then # as in a pip wheel
+      ln -s "$NCCL_HOME/lib/libnccl.so.2" libnccl.so
+      export LIBRARY_PATH="$PWD:$LIBRARY_PATH"
+    fi
     make -j"$JOBS" -C src MPI=1 MPI_HOME="$MPI_HOME" NCCL_HOME="$NCCL_HOME" CUDA_HOME="$CUDA_HOME" \
       NVCC_GENCODE="$NVCC_GENCODE" BUILDDIR="$PWD/build" ${COLLECTIVES:+"BIN_FILES_LIST=$COLLECTIVES"} "$@"
     mkdir "$OUT/bin"

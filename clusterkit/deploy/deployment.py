@@ -1,17 +1,23 @@
 """One plan on one cluster: make its containers and work folders, and enter them."""
 
+import os
 import secrets
 import threading
 import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from pathlib import Path
+from typing import Literal, cast
 
 from clusterkit import activity, console
 from clusterkit.activity import Activities
 from clusterkit.deploy import engines
-from clusterkit.deploy.engines import INSIDE, ContainerSpec, Engine, home_store
+from clusterkit.deploy.engines import INSIDE, ContainerSpec, Engine, OciEngine, home_store
 from clusterkit.deploy.hold import Claim, Hold
+from clusterkit.deploy.image_supply import ImageSupply
 from clusterkit.deploy.naming import deployment_name, digest, local_user
 from clusterkit.deploy.node import MACHINE_PROBES, NETWORK_PROBES, Node
 from clusterkit.deploy.provision import Provision, WorkFolder, target
@@ -20,12 +26,14 @@ from clusterkit.errors import ClusterError, DriverWedged, HostError, HostLost, I
 from clusterkit.facts import environment, gpus, mpi
 from clusterkit.facts.probe import Facts, Probes, gather
 from clusterkit.hosts.names import fold, folded_lines
-from clusterkit.plans.model import Container, Plan
+from clusterkit.plans.model import HOST_IMAGE, Container, Plan
 from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.fanout import interrupted
 from clusterkit.remote.host import Host
 from clusterkit.remote.shell import ShellEnded
 from clusterkit.workloads import workload_of
+
+_HEAD_START = 3  # seconds; with less, the checks before compiling come first
 
 
 class Unfit(HostError):
@@ -34,7 +42,19 @@ class Unfit(HostError):
 
 def container_spec(plan: Plan, image: str, provision_stamp: str = "") -> ContainerSpec:
     stamp = container_stamp(plan, image, provision_stamp)
-    return ContainerSpec(deployment_name(plan, image), image, plan.container or Container(), stamp, _gpu_need(plan))
+    return ContainerSpec(
+        deployment_name(plan, image), image, plan.container or Container(), stamp, gpus=_gpu_need(plan)
+    )
+
+
+def image_file(plan: Plan, image: str) -> Path | None:
+    """Find the tar file on this machine that an image's name means, in the plan's folder or the current one."""
+    if not image.endswith((".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.zst")):
+        return None
+    for folder in (Path(plan.file or "plan").parent, Path()):
+        if (path := folder / os.path.expanduser(image)).is_file():
+            return path.resolve()
+    raise InputError(f"{image}: no such image file on this machine")
 
 
 def _gpu_need(plan: Plan) -> Literal["required", "if possible", "no"]:
@@ -57,6 +77,7 @@ class Deployment:
     def __init__(self, cluster: Cluster, plan: Plan, surveys: Surveys, hold: Hold) -> None:
         self.cluster, self.plan, self.surveys, self.hold = cluster, plan, surveys, hold
         self._provision: Provision | None = None
+        self.activities = Activities()
         self._reading = threading.Lock()
         self._settings = plan.container or Container()
         self._nodes: dict[tuple[str, str | None], Node] = {}
@@ -97,34 +118,63 @@ class Deployment:
                 raise InputError(f"{folded_lines(stale)}\nRun `deploy` first.")
         self._is_current = True
 
-    def deploy(self, *, need_gpus: bool, pull: bool = False) -> None:
+    def only(self, host: Host) -> "Deployment":
+        """Return a view of one host that has been deployed."""
+        view, cluster = copy(self), copy(self.cluster)
+        view.cluster, cluster.hosts, view._is_current = cluster, [host], True
+        return view
+
+    def deploy(self, *, need_gpus: bool, pull: bool = False, meanwhile: Callable[[Host], None] | None = None) -> None:
+        """Deploy to every host. `meanwhile` gets the first one if that is ready well before the others."""
         pull_token = secrets.token_hex(4) if pull else ""
+        first, all_done = self.cluster.live[0], threading.Event()
+        started: dict[tuple[str, str], str | None] = {}  # None where the image has to come first
 
-        def deploy_image(host: Host, image: str | None) -> str:
-            inner = self.place(host, image)[0]
-            in_container = image is not None and inner is not host
-            outcome = self._start_container(host, image, pull_token, activities) if image and in_container else "ready"
-            if stale := self._why_stale(host, image):
-                self._nodes.pop((host.name, image), None)
-                with activities.doing("set-up", host.name) as show:
-                    provide(self._work_folder(host, image), show)
-            if in_container:
-                # After the set-up: dpkg would stop to ask about the files that this writes.
-                self.engine(host).lend_providers(inner)
-            if stale:
-                return f"{outcome}, uploads and set-up done"
-            return outcome if in_container else f"{outcome}, unchanged"
-
-        def one(host: Host) -> str:
+        def start_containers(host: Host) -> None:
             if need_gpus:
                 self._require_gpus(self.surveys.of(host))
-            return ", ".join(deploy_image(host, image) for image in self.plan.images)
+            for image in self._container_images:
+                must_pull = pull and image != HOST_IMAGE and isinstance(self.engine(host), OciEngine)
+                started[host.name, image] = None if must_pull else self._start_container(host, image, pull_token)
+
+        def finish(host: Host, image: str | None) -> str:
+            outcome = "ready"
+            if image in self._container_images:
+                if arrival := arrivals.get((host.name, image)):
+                    arrival.result()
+                    started[host.name, image] = self._start_container(host, image, pull_token)
+                if not (outcome := started[host.name, image] or ""):
+                    raise HostError(f"it has fetched {image}, and its engine does not find it")
+            if stale := self._why_stale(host, image):
+                self._nodes.pop((host.name, image), None)
+                with self.activities.doing("set-up", host.name) as show:
+                    provide(self._work_folder(host, image), show)
+            if image in self._container_images:
+                # After the set-up: dpkg would stop to ask about the files that this writes.
+                self.engine(host).lend_providers(self.place(host, image)[0])
+                return f"{outcome}, uploads and set-up done" if stale else outcome
+            return f"{outcome}, {'uploads and set-up done' if stale else 'unchanged'}"
+
+        def finish_all(host: Host) -> str:
+            try:
+                said = ", ".join(finish(host, image) for image in self.plan.images)
+            finally:
+                unfinished.discard(host.name)
+                if not unfinished:
+                    all_done.set()
+            if meanwhile and host is first and not all_done.wait(_HEAD_START):
+                meanwhile(host)
+            return said
 
         with (
             self.provision.packed() as provide,
-            activity.shown(f"deploying to {fold(h.name for h in self.cluster.live)}") as activities,
+            activity.shown(f"deploying to {fold(h.name for h in self.cluster.live)}", self.activities),
         ):
-            outcomes = self.cluster.each(one)
+            begun = self.cluster.each(start_containers)
+            hosts = [host for host in self.cluster.live if host.name in begun.values]
+            arrivals, unfinished = self._supply_images(hosts, started, pull_token), set(begun.values)
+            outcomes = self.cluster.each(finish_all, hosts)
+            outcomes.errors |= begun.errors
         if outcomes.values:
             console.say(folded_lines(outcomes.values))
         self._refuse_unfit(outcomes.errors, some_fit=bool(outcomes.values))
@@ -275,12 +325,45 @@ class Deployment:
         claimed_as = work.removeprefix(f"{store}/") if work.startswith(store) else "nothing that is shared"
         return WorkFolder(inner, work, home, claimed_as, uploads_list, self.hold.claims_script(store))
 
-    def _start_container(self, host: Host, image: str, pull_token: str, activities: Activities) -> str:
-        engine, inner = self.engine(host), self.place(host, image)[0]
+    @property
+    def _container_images(self) -> list[str]:
+        return [] if self.cluster.hosts_are_containers else [image for image in self.plan.images if image]
+
+    def _spec(self, host: Host, image: str, pull_token: str) -> ContainerSpec:
         spec = container_spec(self.plan, image, self.provision.stamp)
-        spec = replace(spec, pull_token=pull_token, ends_with_job=self.cluster.is_temporary)
-        with activities.doing(f"pulling {image}", host.name) as show:
-            started = engine.start(host, spec, show)
+        if (file := image_file(self.plan, image)) and isinstance(self.engine(host), OciEngine):
+            found = file.stat()
+            spec = replace(
+                spec, image=f"localhost/clusterkit-file:{digest(str(file), found.st_size, found.st_mtime_ns)}"
+            )
+        made_by = digest(spec.image, self.provision.image_steps, self.plan.init, spec.settings)
+        return replace(spec, prepared=f"localhost/clusterkit-prepared:{made_by}", pull_token=pull_token)
+
+    def _supply_images(
+        self, hosts: list[Host], started: Mapping[tuple[str, str], str | None], pull_token: str
+    ) -> dict[tuple[str, str], "Future[None]"]:
+        arrivals = dict[tuple[str, str], Future[None]]()
+        for image in self._container_images:
+            alike: dict[tuple[str, bool], list[Host]] = {}
+            for host in hosts:
+                alike.setdefault(self._kind_of(host), []).append(host)
+            for members in alike.values():
+                if lacking := [host for host in members if not started[host.name, image]]:
+                    spec, file = self._spec(lacking[0], image, pull_token), image_file(self.plan, image)
+                    engine_of = cast("Callable[[Host], OciEngine]", self.engine)  # no other leaves an image to us
+                    supply = ImageSupply(
+                        spec, file, engine_of, self.surveys, self.provision, self.plan.interface, self.activities
+                    )
+                    coming = supply.start(lacking, [host for host in members if host not in lacking])
+                    arrivals |= {(name, image): arrival for name, arrival in coming.items()}
+        return arrivals
+
+    def _start_container(self, host: Host, image: str, pull_token: str) -> str | None:
+        engine, inner = self.engine(host), self.place(host, image)[0]
+        spec = replace(self._spec(host, image, pull_token), ends_with_job=self.cluster.is_temporary)
+        with self.activities.doing(f"starting {image}", host.name) as show:
+            if not (started := engine.start(host, spec, show)):
+                return None
         self._image_ids[host.name, image] = started.image_id
         if started.outcome != "unchanged":
             inner.close_shells()

@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from clusterkit.deploy.engines import INSIDE
+from clusterkit.deploy.image_steps import image_steps
 from clusterkit.deploy.local_files import LocalFile, contents, names_in, read_files
 from clusterkit.deploy.naming import digest
 from clusterkit.errors import HostError, InputError
@@ -20,6 +22,8 @@ from clusterkit.remote import files
 from clusterkit.remote.host import TRANSFER_TIMEOUT, Host
 from clusterkit.remote.quoting import in_new_shell, join, quote
 from clusterkit.scripts import script
+
+_IMAGE_STEPS_DONE = f"{INSIDE}/image-steps"
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ class Provision:
         self._plan, self._uploads = plan, [_Upload(upload) for upload in plan.uploads]
         uploaded = [(upload.to, contents(upload.files)) for upload in self._uploads]
         self.stamp = digest(plan.setup_steps, plan.init, uploaded) if plan.setup_steps or uploaded else ""
+        self.image_steps = image_steps(plan)
         self.upload_names = digest([(to, [name for name, *_ in listed]) for to, listed in uploaded])
 
     def why_stale(self, folder: WorkFolder) -> str:
@@ -117,15 +122,30 @@ class Provision:
     def _set_up(self, folder: WorkFolder, show: Callable[[bytes], None]) -> None:
         # One host at a time, since the folder may be shared.
         enter = f'export WORK={quote(folder.path)}; cd "$WORK" && exec 9>>"$WORK.lock" && flock 9 || exit'
-        for number, step in enumerate(self._plan.setup_steps, 1):
-            text = f"{self._environment(folder.host)}{enter}\n{in_new_shell(step)} 2>&1 9>&-"
-            result = folder.host.run_showing(text, show, kill_leftovers=True)
-            if result.status:
-                ending = "\n    ".join(result.stdout.strip().splitlines()[-8:] or [result.stderr.strip()])
-                raise HostError(f"set-up step {number} exited {result.status}:\n    {ending}")
+        done = len(self.image_steps) if self.image_steps and self._has_image_steps(folder.host) else 0
+        self._run_steps(folder.host, enter, list(enumerate(self._plan.setup_steps, 1))[done:], show)
         if self.stamp:
             paths = [path for upload in self._uploads for path in upload.hashes(folder)]
             self._call(folder, join(["finish", *paths]), "finish the set-up")
+
+    def prepare_image(self, container: Host, show: Callable[[bytes], None]) -> bool:
+        """Do the steps that all hosts can share. Returns False if the container's image has them already."""
+        if self._has_image_steps(container):
+            return False
+        self._run_steps(container, "cd /", list(enumerate(self.image_steps, 1)), show)
+        container.run(f"echo {digest(self.image_steps)} >{_IMAGE_STEPS_DONE}").checked("finish the image")
+        return True
+
+    def _has_image_steps(self, host: Host) -> bool:
+        return host.run(f"cat {_IMAGE_STEPS_DONE}").stdout.strip() == digest(self.image_steps)
+
+    def _run_steps(self, host: Host, enter: str, steps: list[tuple[int, str]], show: Callable[[bytes], None]) -> None:
+        for number, step in steps:
+            text = f"{self._environment(host)}{enter}\n{in_new_shell(step)} 2>&1 9>&-"
+            result = host.run_showing(text, show, kill_leftovers=True)
+            if result.status:
+                ending = "\n    ".join(result.stdout.strip().splitlines()[-8:] or [result.stderr.strip()])
+                raise HostError(f"set-up step {number} exited {result.status}:\n    {ending}")
 
     def _call(self, folder: WorkFolder, steps: str, doing: str, attempt: str = "") -> str:
         inputs = {"work": folder.path, "stamp": self.stamp, "attempt": attempt, "earlier": folder.uploads_list}

@@ -51,6 +51,7 @@ class Container(Section):
     devices: list[str] = []
     privileged: bool = False
     options: list[str] = []
+    relay: bool | None = None  # whether one host fetches the image for all; unless given, when that is quicker
 
 
 class Build(Section):

@@ -2,15 +2,15 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from clusterkit.clock import clock
 from clusterkit.errors import HostError, HostLost
 from clusterkit.remote.fanout import Background, ConcurrencyLimit, interrupted
-from clusterkit.remote.link import Link, Pipe
+from clusterkit.remote.link import CommandLink, Link, Pipe
 from clusterkit.remote.quoting import BOOTSTRAP, first_line, join
 from clusterkit.remote.shell import Shell, Sink, StaleShell, Stopped, TimedOut
 
@@ -74,7 +74,9 @@ class Host:
             self._idle.append(shell)
         return _result(status, stdout, stderr)
 
-    def run_showing(self, script: str, show: Sink, *, kill_leftovers: bool = False) -> Result:
+    def run_showing(
+        self, script: str, show: Sink, *, stop: threading.Event | None = None, kill_leftovers: bool = False
+    ) -> Result:
         """Run a long script, and pass its output to `show` as it comes. The result keeps the end of each stream."""
         stdout, stderr = bytearray(), bytearray()
 
@@ -85,7 +87,9 @@ class Host:
 
         out, err = partial(hear, stdout), partial(hear, stderr)
         return _result(
-            self.run(script, out=out, err=err, timeout=TRANSFER_TIMEOUT, kill_leftovers=kill_leftovers).status,
+            self.run(
+                script, out=out, err=err, timeout=TRANSFER_TIMEOUT, stop=stop, kill_leftovers=kill_leftovers
+            ).status,
             stdout,
             stderr,
         )
@@ -113,8 +117,8 @@ class Host:
             self._reserved = [*(kept for kept in self._reserved if not kept.closed), shell]
         return _result(status, stdout, stderr), shell
 
-    def feed(self, script: str, chunks: Iterable[bytes]) -> Result:
-        """Run a script that reads `chunks` on stdin. It needs no lease: it ends with its input."""
+    def feed(self, script: str, chunks: Iterable[bytes], timeout: float = 2 * DEFAULT_TIMEOUT) -> Result:
+        """Run a script that reads `chunks` on stdin. It needs no lease: it ends `timeout` after its input."""
         stdout, stderr = bytearray(), bytearray()
         pipe = self._open()
         try:
@@ -125,7 +129,7 @@ class Host:
                         raise Stopped("stopped")
                     pipe.write(chunk)
             pipe.end_input()
-            deadline = time.monotonic() + 2 * DEFAULT_TIMEOUT
+            deadline = time.monotonic() + timeout
             while (output := pipe.read(1)) is not None:
                 stdout += output[0]
                 stderr += output[1]
@@ -199,6 +203,15 @@ class Host:
             with suppress(HostLost):  # the first read will tell why
                 pipe.write(first_line(f"exec {join([*self.wrapper, *BOOTSTRAP])}"))
         return pipe
+
+
+@contextmanager
+def this_machine() -> Iterator[Host]:
+    controller = Host("controller", CommandLink())
+    try:
+        yield controller
+    finally:
+        controller.close_shells()
 
 
 def _result(status: int, stdout: bytearray, stderr: bytearray) -> Result:

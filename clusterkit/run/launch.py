@@ -21,8 +21,8 @@ from clusterkit.launchers import Launcher
 from clusterkit.plans.sweep import Sweep
 from clusterkit.remote import fetch
 from clusterkit.remote.fanout import Background, fan_out
-from clusterkit.remote.host import Host
-from clusterkit.remote.link import CHUNK, CommandLink
+from clusterkit.remote.host import Host, this_machine
+from clusterkit.remote.link import CHUNK
 from clusterkit.remote.shell import Stopped
 from clusterkit.results import expect
 from clusterkit.run import hang, libraries, scratch
@@ -241,11 +241,8 @@ class Launch:
         if not launcher.starts_on_controller:
             self.observed.status = self._job(head, head.host, head.exports + script, self._hear)
             return
-        controller = Host("controller", CommandLink())
-        try:
+        with this_machine() as controller:
             self.observed.status = self._job(head, controller, script, self._hear)
-        finally:
-            controller.close_shells()
 
     def _job(self, node: Node, host: Host, script: str, sink: Callable[[bytes], object]) -> int | None:
         try:

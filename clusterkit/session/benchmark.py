@@ -29,5 +29,11 @@ def add_benchmark(deployment: Deployment) -> None:
         console.say("these hosts have no GPUs, so the CPU benchmark stands in")
         plan.builds = dict(CPU_BUILD)
         return
-    recipes = [vendor.tests] if everywhere(f"test -e {vendor.library_header}") else [vendor.library, vendor.tests]
-    plan.builds = {name: Build(recipe=name) for name in recipes}
+    finding = fan_out(nodes, lambda node: node.host.run(node.exports + vendor.find_library_script()).stdout.strip())
+    homes = set(deployment.cluster.survivors(finding).values())
+    if len(homes) > 1 or not (home := homes.pop()):
+        plan.builds = {name: Build(recipe=name) for name in (vendor.library, vendor.tests)}
+        return
+    console.say(f"using the {vendor.library} in {home}")
+    env = {} if home in ("/usr", vendor.usual_home) else {"NCCL_HOME": home}
+    plan.builds = {vendor.tests: Build(recipe=vendor.tests, env=env)}

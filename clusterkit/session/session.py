@@ -43,6 +43,7 @@ class Session:
         secrets.remember(os.environ)
         self.options = options
         self.keeps_hold = False  # between stages, as a chain does while more of them follow
+        self.builds_next = False  # then `deploy` lets the first host that is ready compile
         self.last_run: tuple[Run, Path] | None = None
         self.coming_run: RunOptions | None = None  # if set, `build` refuses to compile for a run that must fail
         self._cluster: Cluster | None = None
@@ -60,6 +61,8 @@ class Session:
         self.close()
 
     def close(self) -> None:
+        if self._builds:
+            self._builds.stop_early()
         if cluster := self._cluster:
             try:
                 if cluster.is_temporary and self._deployment:
@@ -154,7 +157,8 @@ class Session:
 
     def deploy(self, wait: float | None = None, pull: bool = False) -> None:
         with self._deploying(wait, pull=pull, for_run=False):
-            self.deployment.deploy(need_gpus=not self.arch, pull=pull)
+            meanwhile = self.builds.start_early if self.builds_next and self.options.plan else None
+            self.deployment.deploy(need_gpus=not self.arch, pull=pull, meanwhile=meanwhile)
 
     def build(self, prune: bool = False) -> None:
         with self._held(for_run=False):
@@ -248,6 +252,8 @@ class Session:
         plan, why_not_stop = self.plan_if_given, "the look for runs on them was cut short"
         self._holding.callback(self._hold.release)
         try:
+            if self._builds:
+                self._builds.stop_early()
             why_not_stop = self._other_users() if plan and plan.lifecycle and plan.lifecycle.stop else ""
             if self.choice.scheduler == "k8s":
                 self.close()

@@ -77,8 +77,7 @@ class Chain:
         for index, step in enumerate(steps):
             self.remainder = remainder() if takers and step is takers[-1] else []
             if not stopped or step.task.name == "teardown":
-                keeps_hold = any(later.task.holds_hosts for later in steps[index + 1 :])
-                stopped |= not self._attempt(partial(self._perform, step, keeps_hold=keeps_hold))
+                stopped |= not self._attempt(partial(self._perform, step, steps[index + 1 :]))
         if self._session:
             if self.session.lost_hosts:
                 self.fail()
@@ -95,9 +94,10 @@ class Chain:
             if step.task.before_chain:
                 step.task.before_chain(self, **step.own_arguments)
 
-    def _perform(self, step: Step, *, keeps_hold: bool) -> None:
+    def _perform(self, step: Step, later: Sequence[Step]) -> None:
         if step.task.holds_hosts or self._session:
-            self.session.keeps_hold = keeps_hold
+            self.session.keeps_hold = any(each.task.holds_hosts for each in later)
+            self.session.builds_next = bool(later) and later[0].task.name == "build"
         if self.dry and step.task.dry == "described":
             given = " ".join(f"{name}={value!r}" for name, value in step.own_arguments.items() if value)
             self.show([mask(f"# would do: {step.task.name} {given} {' '.join(self.remainder)}".rstrip())])

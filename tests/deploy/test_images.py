@@ -105,7 +105,9 @@ def test_a_pull_is_tried_again_at_a_rate_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(oci, "_PULL_PAUSES", (0.01,))
     limited = "[ -e tried ] && exit; touch tried; echo 'toomanyrequests: You have reached your pull rate limit'; exit 1"
     host = Host("here", CommandLink())
-    assert engine("docker", command=("sh", "-c", limited)).pull(host, "image", lambda _: None).status == 0
+    said = []
+    engine("docker", command=("sh", "-c", limited)).pull(host, "image", said.append)
+    assert b"".join(said).count(b"toomanyrequests") == 1
     host.close_shells()
 
 

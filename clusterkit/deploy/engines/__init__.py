@@ -1,13 +1,26 @@
 """Container engines, a file each, and which of them a host can use."""
 
 from clusterkit.deploy.engines.apptainer import Apptainer, location_of
-from clusterkit.deploy.engines.base import INSIDE, ContainerSpec, Engine, Started, home_store
+from clusterkit.deploy.engines.base import INSIDE, ContainerSpec, Engine, Started, home_store, split_secrets
 from clusterkit.deploy.engines.docker import Docker
+from clusterkit.deploy.engines.oci import OciEngine
 from clusterkit.deploy.engines.podman import Podman
 from clusterkit.errors import InputError
 from clusterkit.facts.probe import Facts, probes_in
 
-__all__ = ["ENGINES", "INSIDE", "PROBES", "ContainerSpec", "Engine", "Started", "available", "choose", "home_store"]
+__all__ = [
+    "ENGINES",
+    "INSIDE",
+    "PROBES",
+    "ContainerSpec",
+    "Engine",
+    "OciEngine",
+    "Started",
+    "available",
+    "choose",
+    "home_store",
+    "split_secrets",
+]
 
 ENGINES: dict[str, type[Engine]] = {"docker": Docker, "podman": Podman, "apptainer": Apptainer}
 PROBES = probes_in(__file__, "probes.sh")

@@ -27,6 +27,7 @@ class ContainerSpec:
     image: str
     settings: Container = field(default_factory=Container)
     stamp: str = ""  # what it is made for, by which `run` knows a stale one
+    prepared: str = ""  # the name of the image with the first set-up steps done, which is used where it is
     gpus: Literal["required", "if possible", "no"] = "if possible"
     pull_token: str = ""  # if set, pull afresh: once for all hosts that share their images
     ends_with_job: bool = False  # its Slurm allocation lasts only as long as we do
@@ -51,8 +52,8 @@ class Engine(ABC):
         """Return, for --dry, the commands that make this container on a host that has neither it nor its image."""
 
     @abstractmethod
-    def start(self, host: Host, spec: ContainerSpec, show: Callable[[bytes], None]) -> Started:
-        """Make the container, pulling the image if need be. `show` gets the pull's output."""
+    def start(self, host: Host, spec: ContainerSpec, show: Callable[[bytes], None]) -> Started | None:
+        """Make the container. None if the host has to get the image first; `show` gets the output of any pull."""
 
     @abstractmethod
     def enter(self, deployment: str) -> list[str]:

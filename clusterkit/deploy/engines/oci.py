@@ -2,6 +2,7 @@
 
 import random
 import re
+import threading
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 
@@ -77,6 +78,7 @@ class OciEngine(Engine):
                 engine=" ".join(self.command_passing(secret)),
                 name=self.container(spec.deployment),
                 image=_HOST_IMAGE_TAG if spec.image == HOST_IMAGE else spec.image,
+                prepared=spec.prepared,
                 is_host_image=spec.image == HOST_IMAGE,
                 spec=digest(options, secret),
                 memlock=memlock,
@@ -84,25 +86,39 @@ class OciEngine(Engine):
             )
         )
 
-    def start(self, host: Host, spec: ContainerSpec, show: Callable[[bytes], None]) -> Started:
-        doing = f"start a container from {spec.image}"
-        if spec.pull_token and spec.image != HOST_IMAGE:
-            _checked(self.pull(host, spec.image, show), f"pull {spec.image}")
+    def start(self, host: Host, spec: ContainerSpec, show: Callable[[bytes], None]) -> Started | None:
         result = host.run(self.start_script(spec), timeout=TRANSFER_TIMEOUT)
         if result.status == _IMAGE_MISSING:
-            _checked(self.pull(host, spec.image, show), doing)
-            result = host.run(self.start_script(spec), timeout=TRANSFER_TIMEOUT)
-        return Started(*_checked(result, doing).splitlines()[-1].split())
+            return None
+        return Started(*_checked(result, f"start a container from {spec.image}").splitlines()[-1].split())
 
-    def pull(self, host: Host, image: str, show: Callable[[bytes], None]) -> Result:
+    def has_image(self, host: Host, image: str) -> bool:
+        return host.run(join([*self.command, "image", "inspect", image])).status == 0
+
+    def pull(self, host: Host, image: str, show: Callable[[bytes], None], stop: threading.Event | None = None) -> None:
+        _checked(self._try_pull(host, image, show, stop), f"start a container from {image}")
+
+    def _try_pull(self, host: Host, image: str, show: Callable[[bytes], None], stop: threading.Event | None) -> Result:
         """Pull, and try again while the registry says that it is overloaded."""
         text = f"{shared_functions()}use_login_proxies\n{self.pull_script(image)} 2>&1"
         for pause in (*_PULL_PAUSES, None):
-            result = host.run_showing(text, show)
+            result = host.run_showing(text, show, stop=stop)
             if not (result.status and pause and _OVERLOADED.search(result.stdout)):
                 break
             interrupted.wait(random.uniform(pause / 2, pause))
         return result
+
+    def commit_script(self, deployment: str, image: str, made_from: str) -> str:
+        """Return the script that makes an image of a container. The image goes by the id of the one that it is from."""
+        label = f"--change=LABEL clusterkit.made-from={made_from}"
+        return join([*self.command, "commit", label, self.container(deployment), image])
+
+    def save_script(self, image: str) -> str:
+        return join([*self.command, "save", image])
+
+    def load_script(self, image: str) -> str:
+        """Return the script that reads an image on stdin, and gives it this name."""
+        return script(SCRIPTS / "load_image.sh", engine=" ".join(self.command), image=image)
 
     def lend_providers(self, container: Host) -> None:
         if self.facts["providers"].lines:

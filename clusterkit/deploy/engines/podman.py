@@ -1,6 +1,7 @@
 """podman, as root or rootless."""
 
 import re
+import threading
 from collections.abc import Callable
 
 from clusterkit.deploy.engines.oci import OciEngine
@@ -31,11 +32,11 @@ class Podman(OciEngine):
     def memlock_limits(self, most: str) -> tuple[str, str]:
         return most, ""
 
-    def pull(self, host: Host, image: str, show: Callable[[bytes], None]) -> Result:
+    def _try_pull(self, host: Host, image: str, show: Callable[[bytes], None], stop: threading.Event | None) -> Result:
         """Pull as the site's podman would. A name that it cannot place is Docker Hub's, as it is for Docker."""
-        result = super().pull(host, image, show)
+        result = super()._try_pull(host, image, show, stop)
         if result.status and "short-name" in result.stdout:
-            return super().pull(host, f"docker.io/{image}", show)
+            return super()._try_pull(host, f"docker.io/{image}", show, stop)
         return result
 
     def why_stopped(self) -> str:

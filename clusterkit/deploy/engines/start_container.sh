@@ -1,10 +1,12 @@
 # Makes a Docker or podman container, unless the right one is running. Prints the outcome and the image's id.
-# Inputs: engine, name, image, is_host_image, spec (a digest of the options), memlock and fallback_memlock.
+# Inputs: engine, name, image, prepared, is_host_image, spec (a digest of the options), memlock and fallback_memlock.
 # "$@" holds the options of `run`. Exits 3 if the image has to be pulled first.
 set -e
 id='' outcome=created
+made_from() { $engine image inspect -f '{{index .Config.Labels "clusterkit.made-from"}}' "$prepared" 2>/dev/null; }
 # Each call of an engine is slow, and the image `host` never changes.
-[ "$is_host_image" ] || id=$($engine image inspect -f '{{.Id}}' "$image" 2>/dev/null) || exit 3
+[ "$is_host_image" ] || id=$($engine image inspect -f '{{.Id}}' "$image" 2>/dev/null) ||
+  { id=$(made_from) && image=$prepared; } || exit 3
 id=${id#sha256:}
 
 state='{{.State.Running}} {{index .Config.Labels "clusterkit.spec"}}'
@@ -16,6 +18,7 @@ fi
 
 if [ -z "$is_host_image" ]; then
   use_login_proxies
+  [ "$image" = "$prepared" ] || [ "$(made_from)" != "$id" ] || image=$prepared
 elif ! $engine image inspect "$image" >/dev/null 2>&1; then
   said=$({ host_image_tar | $engine import - "$image"; } 2>&1) || { echo "$said" >&2; exit 1; }
 fi

@@ -17,7 +17,7 @@ class Amd(Vendor):
     name, title, device = "amd", "AMD", "/dev/kfd"
     home_variable, usual_home, runtime_folder = "ROCM_PATH", "/opt/rocm", "lib"
     missing_toolkit = "ROCm is missing; use a ROCm development image, or set ROCM_PATH in the build's env"
-    library, tests, library_header = "rccl", "rccl-tests", "${ROCM_PATH:-/opt/rocm}/include/rccl/rccl.h"
+    library, tests = "rccl", "rccl-tests"
     target_pattern = r"gfx[0-9a-f]{3,4}"
     probes = {
         "rocminfo": "limited rocminfo",
@@ -41,6 +41,9 @@ class Amd(Vendor):
         versions = [int(version) for version in re.findall(r"gfx_target_version ([1-9]\d*)", facts["kfd"].text)]
         targets = [f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" for version in versions]
         return granted([Gpu(self.name, target, target) for target in targets], facts, "ROCR_VISIBLE_DEVICES")
+
+    def find_library_script(self) -> str:
+        return 'home=${ROCM_PATH:-/opt/rocm}; [ ! -e "$home/include/rccl/rccl.h" ] || echo "$home"'
 
     def driver(self, facts: Facts) -> str:
         return facts["amdgpu"].files.get("/sys/module/amdgpu/version", "")

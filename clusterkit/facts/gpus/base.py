@@ -37,7 +37,6 @@ class Vendor(ABC):
     missing_toolkit: ClassVar[str]  # the message for a node that has none
     library: ClassVar[RecipeName]
     tests: ClassVar[RecipeName]
-    library_header: ClassVar[str]  # a shell word: where an installed library's header is
     target_pattern: ClassVar[str]
     probes: ClassVar[Probes]  # for `gpus`, `driver` and `trouble`
     link_probes: ClassVar[Probes] = {}
@@ -49,6 +48,10 @@ class Vendor(ABC):
 
     @abstractmethod
     def gpus(self, facts: Facts) -> list[Gpu]: ...
+
+    @abstractmethod
+    def find_library_script(self) -> str:
+        """Return a script that prints the home of a library that is installed, or nothing."""
 
     @abstractmethod
     def driver(self, facts: Facts) -> str: ...

@@ -19,7 +19,7 @@ class Nvidia(Vendor):
     name, title, device = "nvidia", "NVIDIA", "/dev/nvidiactl"
     home_variable, usual_home, runtime_folder = "CUDA_HOME", "/usr/local/cuda", "lib64"
     missing_toolkit = "nvcc is missing; use a CUDA devel image, or set CUDA_HOME in the build's env"
-    library, tests, library_header = "nccl", "nccl-tests", "/usr/include/nccl.h"
+    library, tests = "nccl", "nccl-tests"
     target_pattern = r"\d{2,3}[af]?"
     probes = {
         "nvidia": "limited nvidia-smi --query-gpu=name,compute_cap,driver_version,memory.used "
@@ -43,6 +43,9 @@ class Nvidia(Vendor):
     def gpus(self, facts: Facts) -> list[Gpu]:
         found = [Gpu(self.name, model, capability.replace(".", "")) for model, capability, _, _ in _rows(facts)]
         return granted(found, facts, "CUDA_VISIBLE_DEVICES")
+
+    def find_library_script(self) -> str:
+        return script(_HERE / "nvidia_library.sh")
 
     def driver(self, facts: Facts) -> str:
         return next((version for _, _, version, _ in _rows(facts)), "")

@@ -11,6 +11,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -109,8 +110,7 @@ class Keeper:
                 logins = [*self._logins.values(), *self._retired]
                 unused = self._all_routes - {*self._commands.values(), *(login.link.routes for login in logins)}
                 self._all_routes -= unused
-            for part in (*retired, *unused):
-                part.close()
+            _close(retired, unused)
             for login in logins:
                 login.renew_leases()
             self._is_quitting |= not self._has_its_socket()
@@ -122,14 +122,20 @@ class Keeper:
         if is_time and not self._commands:
             if self._has_its_socket():
                 self._path.unlink(missing_ok=True)
-            for part in (*logins, *self._all_routes):  # a ProxyCommand might outlive us
-                part.close()
+            _close(logins, self._all_routes)  # a ProxyCommand might outlive us
             os._exit(0)
 
     def _has_its_socket(self) -> bool:
         with suppress(OSError):
             return self._path.stat().st_ino == self._inode
         return False
+
+
+def _close(logins: Iterable[KeptLogin], all_routes: Iterable[SshRoutes]) -> None:
+    for login in logins:
+        login.close()
+    for routes in all_routes:
+        routes.close()
 
 
 def main() -> None:

@@ -47,8 +47,10 @@ class Logins:
             return SshLink(spec, self._routes)
 
     def close(self) -> None:
-        for part in filter(None, (self._routes, self.keepers)):
-            part.close()
+        if self._routes:
+            self._routes.close()
+        if self.keepers:
+            self.keepers.close()
 
 
 class KeptLink(Link):

@@ -50,7 +50,7 @@ class SshRoutes:
     """What all connections share: trust, bastions, and the limits on handshakes."""
 
     def __init__(self, config: Path | None, known_hosts: KnownHosts, *, accept_new: bool, processes: int = 1) -> None:
-        """`processes` log in at once, each with routes of its own."""
+        """Share the limits among this many `processes`, which each have routes of their own."""
         self.config, self.known_hosts, self.accept_new = SshConfig(config), known_hosts, accept_new
         self.proxies = ConcurrencyLimit(max(_LOGINS_AT_ONE_SERVER // processes, 1), patience=2)
         forget_keys()
