@@ -6,6 +6,7 @@
 # Jobs see these names too, hence the prefix. The trap lets the worker outlive a job's `kill 0`.
 # ck_labelled runs a job in a new sh, so that even its subshells show the label, and with the signals that `&` ignores.
 # ck_put_away ends what a command left in the background, before the shell waits for the next command.
+# SIGSTKFLT is fatal, programs do not catch it, and unlike SIGKILL it can spare the shell, with no search of /proc.
 # ck_is_fresh fails if a new login would differ. /proc/PID has the time at which it was first looked at.
 helpers='ck_mark='$mark'
 trap : TERM
@@ -21,14 +22,9 @@ ck_sweep() {
     ck_file=${ck_file%/*}; kill -KILL "${ck_file##*/}"
   done 2>/dev/null
 }
-ck_put_away() {
-  for ck_file in $(exec grep -lsE "\) [^Z] [0-9]+ [0-9]+ $$ " /proc/[0-9]*/stat); do
-    ck_file=${ck_file%/*}
-    [ "$ck_file" = /proc/$$ ] || ! kill -KILL "${ck_file##*/}" || ck_stale=yes
-  done 2>/dev/null
-}
+ck_put_away() { trap "" 16; kill -16 0; trap - 16; }
 ck_is_fresh() {
-  [ -z "$ck_stale" ] && [ . -ef "$PWD" ] || return
+  [ . -ef "$PWD" ] || return
   for ck_file in ~/.bashrc ~/.zshenv ~/.cshrc ~/.tcshrc ~/.ssh/environment ~/.ssh/authorized_keys /etc/environment /etc/passwd /etc/group /etc/bash.bashrc /etc/ssh/sshd_config /etc/security/limits.conf /etc/security/limits.d /etc/security/limits.d/*; do
     [ ! "$ck_file" -nt /proc/$$ ] || return
   done

@@ -38,6 +38,7 @@ _HOP = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<ipv6>.+)\]|(?P<host>[^
 _SHARED_LOGIN = ("-oControlMaster=auto", "-oControlPersist=2", "-oServerAliveInterval=10", "-oServerAliveCountMax=4")
 _ATTEMPTS = 4
 _LOGINS_AT_ONE_SERVER = 8
+_HANDSHAKES = 128  # a distant one is mostly waiting; with more, our cores and the hosts take turns at being idle
 _MOST_CONNECTIONS = 16  # to one host, where its MaxSessions is low
 Value = TypeVar("Value")
 
@@ -54,7 +55,7 @@ class SshRoutes:
         self.config, self.known_hosts, self.accept_new = SshConfig(config), known_hosts, accept_new
         self.proxies = ConcurrencyLimit(max(_LOGINS_AT_ONE_SERVER // processes, 1), patience=2)
         forget_keys()
-        self.handshakes = ConcurrencyLimit(128, patience=1)  # wide, since a distant handshake is mostly waiting
+        self.handshakes = ConcurrencyLimit(_HANDSHAKES // processes, patience=1)
         self._lock = threading.Lock()
         self._servers: defaultdict[object, ConcurrencyLimit] = defaultdict(
             lambda: ConcurrencyLimit(_LOGINS_AT_ONE_SERVER, patience=2)

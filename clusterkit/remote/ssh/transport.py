@@ -12,6 +12,7 @@ from clusterkit.remote.ssh.known_hosts import Entry
 
 _CONFIG = fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True)
 _RSA_SIGNATURES = ("ssh-rsa", "rsa-sha2-256", "rsa-sha2-512")
+_QUICK_EXCHANGE = "ecdh-sha2-nistp256"  # sshd has OpenSSL's code for it, and only portable C for curve25519
 _IDLE_WAKE_UP = 5.0  # paramiko's 0.1 s would keep a core busy with a thousand hosts
 
 
@@ -46,4 +47,5 @@ class Transport(paramiko.Transport):
         offer.key_types = sorted(allowed(offer.key_types, "hostkeyalgorithms"), key=lambda kind: kind not in kinds)
         offer.ciphers = sorted(allowed(offer.ciphers, "ciphers"), key=lambda cipher: "gcm" not in cipher)
         offer.digests = allowed(offer.digests, "macs")
-        offer.kex = allowed(offer.kex, "kexalgorithms")
+        exchanges = allowed(offer.kex, "kexalgorithms")
+        offer.kex = sorted(exchanges, key=lambda kex: not kex.startswith(("mlkem", _QUICK_EXCHANGE)))
