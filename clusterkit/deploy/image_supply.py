@@ -30,6 +30,8 @@ from clusterkit.remote.files import Archive
 from clusterkit.remote.host import TRANSFER_TIMEOUT, Host, this_machine
 from clusterkit.remote.shell import Stopped
 
+# podman cannot load a compressed image from stdin.
+_UNPACKERS = {".tar": "cat", ".gz": "gzip -d", ".tgz": "gzip -d", ".xz": "xz -d", ".zst": "zstd -d"}
 _FEWEST_TO_RELAY = 3
 
 
@@ -132,25 +134,29 @@ class ImageSupply:
     def _send_from_controller(self, host: Host) -> bool:
         """Send the tar file, or the image if this machine has it or can pull it."""
 
-        def send(file: IO[bytes]) -> None:
+        def send(file: IO[bytes], suffix: str) -> None:
             with self._activities.doing(f"sending {self._file or self._spec.image}", host.name):
-                load = self._engine_of(host).load_script(self._spec.image)
+                load = f"{_UNPACKERS[suffix]} | {{\n{self._engine_of(host).load_script(self._spec.image)}\n}}"
                 host.feed(load, Archive(file).chunks(), TRANSFER_TIMEOUT).checked(
                     f"load {self._file or self._spec.image}"
                 )
 
         if self._file:
             with self._file.open("rb") as given:
-                send(given)
+                send(given, self._file.suffix)
             return True
         if self._surveys.of(host)["system"].pairs["arch"] != platform.machine():
             return False
-        with tempfile.TemporaryFile() as saved, suppress(HostError):
-            if self._save_here(saved):
+        with tempfile.TemporaryFile() as saved:
+            try:
+                if not self._save_here(saved):
+                    return False
                 console.say(f"{host.name} cannot pull {self._spec.image}, so it gets this machine's")
-                send(saved)
-                return True
-        return False
+                send(saved, ".gz")
+            except HostError as error:
+                console.warn(f"this machine's {self._spec.image} did not reach {host.name}: {error}")
+                return False
+        return True
 
     def _save_here(self, file: IO[bytes]) -> bool:
         image = self._spec.image
@@ -162,7 +168,9 @@ class ImageSupply:
                     (engine or own[0]).pull(here, image, show)
                     engine = engine or own[0]
             if engine:
-                here.run(f"{engine.save_script(image)} | gzip -1", out=file.write, timeout=TRANSFER_TIMEOUT)
+                # The pipe would hide its status.
+                save = f"{{ {engine.save_script(image)} || kill 0; }} | gzip -1"
+                here.run(save, out=file.write, timeout=TRANSFER_TIMEOUT).checked("save the image")
                 file.flush()
         return engine is not None
 

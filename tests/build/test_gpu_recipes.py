@@ -1,7 +1,9 @@
 """The shipped recipes, with the real nvcc, on small projects that build as upstream's do."""
 
+import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -57,6 +59,24 @@ def test_the_tests_compile_on_another_node_while_the_library_does(lab, ckit):
     logs = "".join(path.read_text() for path in Path("runs/builds").iterdir())
     (began,), (ended,) = (re.findall(rf"{event} ([\d.]+)", logs) for event in ("client began", "library ended"))
     assert float(began) < float(ended)
+
+
+def test_work_with_no_plan_uses_the_nccl_of_a_pip_wheel(ckit):
+    plan()
+    wheel = Path("site/nvidia/nccl").absolute()
+    make = ["make", "-C", PROJECTS / "nccl", "src.build", f"BUILDDIR={wheel}", "NVCC_GENCODE=-arch=sm_90"]
+    subprocess.run([*make, f"CUDA_HOME={Path(shutil.which('nvcc')).resolve().parents[1]}"], check=True)
+    (wheel / "lib/libnccl.so").resolve().rename("library")
+    shutil.rmtree(wheel / "lib")
+    os.renames("library", wheel / "lib/libnccl.so.2")
+    commit(shutil.copytree(PROJECTS / "nccl-tests", "upstream"), "v1.0.0")
+    Path("home/.gitconfig").write_text(
+        f'[url "{Path.cwd()}/upstream"]\ninsteadOf = https://github.com/NVIDIA/nccl-tests'
+    )
+    env = with_standins(STANDIN_NVIDIA="9.0", PYTHONPATH=str(wheel.parents[1]))
+    done = ckit("run", "--binary", "all_reduce_perf", "--hosts", "localhost", "--out", "out", env=env, status=None)
+    assert f"using the nccl in {wheel}" in done.err
+    assert next(Path("out/logs").glob("*/output.log")).read_text() == "library version 7\n"
 
 
 def test_a_toolkit_that_cannot_serve_is_refused_before_compiling(ckit):

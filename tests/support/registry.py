@@ -46,16 +46,17 @@ class Registry:
             server.terminate()
             server.wait()
 
-    def image(self, name, tag="latest", env=()):
-        """Serve one of the images, with more variables, and give its short name."""
-        repository, layer = f"/v2/lab/{name}", IMAGES / f"{name}.tar"
+    def image(self, name, tag="latest", env=(), gzipped=None):
+        """Serve one of the images, with more variables, and give its short name. `gzipped` is its layer, packed."""
+        repository, plain = f"/v2/lab/{name}", IMAGES / f"{name}.tar"
+        layer, kind = (gzipped, "layer.v1.tar+gzip") if gzipped else (plain, "layer.v1.tar")
         # As in vendors' images, none of these suits us.
         settings = {"User": "app", "Entrypoint": ["false"], "WorkingDir": "/home/app"}
         config = {
             "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine],
             "os": "linux",
             "config": settings | {"Env": [*ENVIRONMENTS[name], *env]},
-            "rootfs": {"type": "layers", "diff_ids": [_digest_of_file(layer)]},
+            "rootfs": {"type": "layers", "diff_ids": [_digest_of_file(plain)]},
         }
         text = json.dumps(config).encode()
         with layer.open("rb") as file:
@@ -63,7 +64,7 @@ class Registry:
                 "schemaVersion": 2,
                 "mediaType": "application/vnd.oci.image.manifest.v1+json",
                 "config": self._blob(repository, "config.v1+json", text, len(text), _digest([text])),
-                "layers": [self._blob(repository, "layer.v1.tar", file, layer.stat().st_size, _digest_of_file(layer))],
+                "layers": [self._blob(repository, kind, file, layer.stat().st_size, _digest_of_file(layer))],
             }
         headers = {"Content-Type": manifest["mediaType"]}
         self._ask("PUT", f"{self._url}{repository}/manifests/{tag}", json.dumps(manifest).encode(), headers)
