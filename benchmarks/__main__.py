@@ -2,11 +2,12 @@ import os
 import sys
 import tempfile
 
-from benchmarks import fan_out, jobs, local, scale, shortcuts, triage
+from benchmarks import controller, fan_out, fresh_nodes, jobs, local, scale, shortcuts, triage
 from benchmarks.common import LAB, registered
 from clusterkit.lab import nodes
+from clusterkit.remote.ssh import keepers
 
-__all__ = ["fan_out", "jobs", "local", "scale", "shortcuts", "triage"]
+__all__ = ["controller", "fan_out", "fresh_nodes", "jobs", "local", "scale", "shortcuts", "triage"]
 
 if unknown := set(sys.argv[1:]) - registered.keys():
     sys.exit(f"unknown: {', '.join(unknown)}; choose from {', '.join(registered)}")
@@ -15,7 +16,9 @@ try:
     for name in sys.argv[1:] or registered:
         with tempfile.TemporaryDirectory(prefix="bench") as folder:
             os.chdir(folder)
+            os.environ.update(XDG_RUNTIME_DIR=folder, XDG_CACHE_HOME=f"{folder}/cache")
             print(f"\n{name}: {registered[name].__doc__}", flush=True)
             registered[name]()
+            keepers.end_all()
 finally:
     nodes.down(LAB)

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -16,8 +17,9 @@ BIN = Path(sys.executable).parent
 CKIT = str(BIN / "ckit")
 INVOKE = f"{BIN}/invoke --search-root {CHECKOUT}"
 CURVE = "KexAlgorithms curve25519-sha256"
-# Peers that keep connections would make their later runs warm.
+# Kept connections would make later runs warm.
 END_MASTERS = 'for socket in *; do [ ! -S "$socket" ] || ssh -S "$socket" -O exit unused || :; done; sleep 1.5'
+DISCONNECT = f"{CKIT} disconnect; {END_MASTERS}"
 registered = {}
 
 
@@ -54,18 +56,31 @@ def by_turns(scripts, runs, before="sleep 1.5"):
     return [median(times) for times in zip(*rounds, strict=True)]
 
 
-def nodes_alone(script):
-    """How long it would take if the controller cost nothing: the CPU time of all else, spread over every core."""
+def seconds_and_nodes_cpu(script):
+    """The second is how long it would take if the controller cost nothing: all other CPU time, over every core."""
+
+    def keepers():
+        ticks = 0
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if b"ssh.keeper" in (process / "cmdline").read_bytes():
+                    ticks += sum(map(int, (process / "stat").read_text().split()[13:17]))
+        return ticks
 
     def others():
         user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
         times = os.times()
-        return (user + nice + system + irq + softirq) / 100 - times.children_user - times.children_system
+        return (user + nice + system + irq + softirq - keepers()) / 100 - times.children_user - times.children_system
 
     time.sleep(1.5)
     before = others()
     taken = seconds(script)
-    figure(f"the nodes' CPU alone, in a run of {taken:.2f} s", (others() - before) / os.cpu_count(), "s")
+    return taken, (others() - before) / os.cpu_count()
+
+
+def nodes_alone(script):
+    taken, nodes_cpu = seconds_and_nodes_cpu(script)
+    figure(f"the nodes' CPU alone, in a run of {taken:.2f} s", nodes_cpu, "s")
 
 
 def seconds_and_megabytes(script, status=0):

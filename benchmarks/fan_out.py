@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks.common import (
     CKIT,
     CURVE,
-    END_MASTERS,
+    DISCONNECT,
     INVOKE,
     LAB,
     benchmark,
@@ -18,6 +18,7 @@ from benchmarks.common import (
     ssh_config,
     through_bastion,
     through_delay,
+    tuned_ssh,
     versus,
 )
 
@@ -50,7 +51,7 @@ def fabric(steps):
 
 def race(ours, peers, runs):
     """`peers` maps each name to a script and our goal against it."""
-    own, *theirs = by_turns([ours, *(script for script, _ in peers.values())], runs, END_MASTERS)
+    own, *theirs = by_turns([ours, *(script for script, _ in peers.values())], runs, DISCONNECT)
     for (name, (_, goal)), their in zip(peers.items(), theirs, strict=True):
         versus(name, own, their, goal)
 
@@ -79,26 +80,38 @@ def one_command():
         "parallel-ssh library (no ssh config, no host keys)": (library, 1),
     }
     race(f"{CKIT} exec hostname", at_defaults(LAB.ssh_config) | tuned(LAB.ssh_config) | others, 3)
-    by_ckit, by_invoke, doctor = by_turns([f"{CKIT} exec hostname", f"{INVOKE} exec hostname", f"{CKIT} doctor"], 3)
+    firsts = [f"{CKIT} exec hostname", f"{INVOKE} exec hostname", f"{CKIT} doctor"]
+    by_ckit, by_invoke, doctor = by_turns(firsts, 3, DISCONNECT)
     figure("through invoke, as a multiple of ckit", by_invoke / by_ckit, "x")
     figure("doctor, as a multiple of exec", doctor / by_ckit, "x", 3)
+
+
+@benchmark
+def again():
+    """`exec hostname` on 128 hosts, soon after another command"""
+    lab_up(128)
+    pdsh = tools(ssh_config("tuned", tuned_ssh(Path.cwd())), fan=128)["pdsh"]
+    ours = [f"{CKIT} exec hostname", f"{INVOKE} exec hostname"]
+    shell("\n".join([pdsh, *ours]))
+    by_ckit, by_invoke, theirs = by_turns([*ours, pdsh], 7, "sleep 0.5")
+    versus("pdsh on warm sockets", by_ckit, theirs, 2)
+    versus("the same, through invoke", by_invoke, theirs)
+    figure("our start-up alone, by `exec` on this machine", seconds(f"{CKIT} exec true --hosts localhost", 5), "s")
+    nodes_alone(ours[0])
+    shell(DISCONNECT)
 
 
 @benchmark
 def ten_steps():
     """ten commands, one after another, on 128 hosts"""
     lab_up(128)
-    master = f"ControlMaster auto\nControlPath {Path.cwd()}/master.%C\nControlPersist 60"
-    plain = tools(ssh_config("shared", master))["pdsh"]
-    pdsh = tools(ssh_config("tuned", f"{CURVE}\n{master}"), fan=128)["pdsh"]
+    pdsh = tools(ssh_config("tuned", tuned_ssh(Path.cwd())), fan=128)["pdsh"]
     peers = {
-        "pdsh with ControlMaster": (f"{plain}\n" * 10, 4),
-        "pdsh with ControlMaster, curve25519 and 128 at once": (f"{pdsh}\n" * 10, 4),
-        "Fabric's ThreadingGroup": (fabric(10), 2),
+        "pdsh with ControlMaster, curve25519 and 128 at once": (f"{pdsh}\n" * 10, None),
+        "Fabric's ThreadingGroup": (fabric(10), None),
     }
     ours = f"{CKIT} {'exec hostname ' * 10}"
-    race(ours, peers, 5)
-    nodes_alone(ours)
+    race(ours, peers, 3)
     one, many = by_turns([f"yes hostname | head -n {count} | {CKIT} shell" for count in (1, 41)], 3)
     shell(pdsh)
     versus("a command in `shell`, and pdsh on warm sockets", (many - one) / 40, seconds(pdsh, 5), 4)

@@ -4,6 +4,7 @@ from statistics import median
 from benchmarks.common import (
     CHECKOUT,
     CKIT,
+    DISCONNECT,
     END_MASTERS,
     INVOKE,
     LAB,
@@ -45,20 +46,25 @@ def launch():
     plan = write_plan([{"name": f"c{number}", "binary": "hostname"} for number in range(5)], nodes=32)
     head = f"{' '.join(LAB.enter('node01'))} env HOME=/root"
     mpirun = f"{head} {MPIRUN} --mca plm_rsh_no_tree_spawn 1 -H {','.join(names)} hostname\n"
-    cold = f"{head} sh -c 'cd ~/.ssh; {END_MASTERS}'"
+    cold = f"{CKIT} disconnect; {head} sh -c 'cd ~/.ssh; {END_MASTERS}'"
     versus("mpirun over ssh, with ControlMaster", *by_turns([f"{CKIT} run {plan}", mpirun * 5], 3, cold))
 
 
-def peer_script(names, config):
+HOST_CONTAINER = """root=$(mktemp -d); mkdir -p $root/usr $root/etc $root/tmp; cp -P /bin /lib /lib64 $root
+cp -RP /etc/passwd /etc/alternatives /etc/openmpi /etc/ld.so.cache $root/etc; tar -C $root -c . | podman import - peer
+podman run $options -v /usr:/usr:ro peer sleep infinity"""
+
+
+def peer_script(names, config, make_container=HOST_CONTAINER, cases=10):
     """The same work by hand, and tuned: it builds once, skips what is done, and keeps its logins."""
     config = ssh_config("tuned", f"{tuned_ssh(Path.cwd())}\nInclude {config}")
-    ssh, every = f"ssh -F {config} node01", f"-p 128 -h {LAB.hostfile} -x '-F {config}'"
+    ssh, every = f"ssh -F {config} node01", f"-t 0 -p 128 -h {LAB.hostfile} -x '-F {config}'"
     settings = " ".join(f"-e {setting}" for setting in MPI_SETTINGS)
     Path("deploy.sh").write_text(f"""podman container exists peer && exit
-root=$(mktemp -d); mkdir -p $root/usr $root/etc $root/tmp /root/work/logs; cp -P /bin /lib /lib64 $root
-cp -RP /etc/passwd /etc/alternatives /etc/openmpi /etc/ld.so.cache $root/etc; tar -C $root -c . | podman import - peer
+set -e; mkdir -p /root/work/logs
 printf '#!/bin/bash\\nhost=$1; shift; exec ssh $host podman exec peer sh -c "$(printf %%q "$*")"\\n' >/root/work/agent; chmod +x /root/work/agent
-podman run -d --name peer --net host --ipc host --uts host {settings} -v /usr:/usr:ro -v /root:/root peer sleep infinity""")
+options='-d --name peer --net host --ipc host --uts host {settings} -v /root:/root'
+{make_container}""")
     run = f"podman exec peer prlimit --nofile=1280: {MPIRUN} --mca plm_rsh_agent /root/work/agent --mca plm_rsh_no_tree_spawn 1 -H {','.join(names)}"
     return f"""parallel-ssh {every} -I sh <deploy.sh
 if [ ! -e all_reduce_perf ]; then
@@ -66,7 +72,7 @@ if [ ! -e all_reduce_perf ]; then
   {ssh} podman exec peer mpicc -O2 -o /root/work/all_reduce_perf /root/work/cpu_perf.c
   scp -F {config} node01:work/all_reduce_perf .; parallel-scp {every} all_reduce_perf /root/work/
 fi
-for case in $(seq 10); do {ssh} {run} /root/work/all_reduce_perf {ARGS} >case$case.log; grep -q '0 OK' case$case.log; done
+for case in $(seq {cases}); do {ssh} {run} /root/work/all_reduce_perf {ARGS} >case$case.log; grep -q '0 OK' case$case.log; done
 parallel-slurp {every} -r -L logs /root/work/logs ."""
 
 
@@ -80,7 +86,7 @@ def whole_job_against_script(way_in):
         config = way_in(addresses)
         let_nodes_log_in(["node01"])
         ours, theirs = f"{INVOKE} deploy build run {plan} --ssh-config {config}", peer_script(list(addresses), config)
-        shell(f"rm -f all_reduce_perf; {END_MASTERS}")
+        shell(f"rm -rf all_reduce_perf cache; {DISCONNECT}")
         rounds.append([seconds(script, pause=1) for script in (ours, theirs, ours, theirs)])
     times = [median(each) for each in zip(*rounds, strict=True)]
     versus("pssh and mpirun script, cold", *times[:2], 2)
@@ -132,7 +138,7 @@ def collect():
     Path("make.sh").write_text(DEBUG_LOG)
     shell(f"{CKIT} exec make.sh --script")
     slurp = f"parallel-slurp -t 0 -h {LAB.hostfile} -x '-F {LAB.ssh_config}' -L logs /tmp/debug.log debug.log"
-    times = by_turns([f"{CKIT} get /tmp/debug.log logs", slurp], 5, before="sleep 1; rm -rf logs")
+    times = by_turns([f"{CKIT} get /tmp/debug.log logs", slurp], 5, before=f"{DISCONNECT}; rm -rf logs")
     versus("parallel-slurp", *times, 4)
     packed = int(shell(f"{' '.join(LAB.enter('node01'))} sh -ec 'zstd -1 /tmp/debug.log; wc -c </tmp/debug.log.zst'"))
     figure("the link alone, for the compressed logs", 32 * packed * 8 / 200e6, "s")
@@ -155,6 +161,6 @@ def overlap():
     tests = {"nccl-tests": {"source": str(projects / "nccl-tests"), "flags": ["DELAY=8"]}}
     times = []
     for builds in (library, library | tests):
-        shell(f"{CKIT} exec 'rm -rf ~/.cache'")
+        shell(f"{CKIT} exec 'rm -rf ~/.cache'; rm -rf cache")
         times.append(seconds(f"{CKIT} build --arch 90 {write_plan([{'binary': 'all_reduce_perf'}], build=builds)}"))
     figure("both, over the library alone", 100 * (times[1] / times[0] - 1), "%", 10)

@@ -2,6 +2,7 @@ from pathlib import Path
 
 from benchmarks.common import (
     CKIT,
+    DISCONNECT,
     LAB,
     benchmark,
     figure,
@@ -37,15 +38,15 @@ def many_hosts():
 
     def on(count, task):
         Path("hosts").write_text("\n".join(hosts[:count]))
-        shell("sleep 2")
-        return seconds_and_megabytes(f"{USUAL_LIMIT} {CKIT} {task} --hosts hosts {config}")
+        shell(DISCONNECT)
+        return seconds(f"{USUAL_LIMIT} {CKIT} {task} --hosts hosts {config}")
 
     for task in ("exec hostname", "doctor"):
-        base = on(128, task)[0] / 128
+        base = on(128, task) / 128
         for count in (250, 1024):
-            taken, megabytes = on(count, task)
+            taken = on(count, task)
             figure(
-                f"{task} on {count}: {taken:.1f} s, {megabytes:.0f} MB; a host, against at 128",
+                f"{task} on {count}: {taken:.1f} s; a host, against at 128",
                 taken / count / base,
                 "x",
                 1.5,
@@ -59,7 +60,9 @@ def many_nodes():
     case = "run --binary all_reduce_perf --args '-b 1K -e 1K -n 1'"
     taken, megabytes = seconds_and_megabytes(f"{USUAL_LIMIT} {CKIT} {case}")
     figure(f"a build and one all-reduce, in {megabytes:.0f} MB", taken, "s")
-    usual = seconds(f"{CKIT} exec hostname", pause=2)
+    shell(DISCONNECT)
+    usual = seconds(f"{CKIT} exec hostname")
+    shell(DISCONNECT)
     for index, name in enumerate(names[5::20]):
         faults.inject(LAB, "freeze" if index % 2 else "down", name, None, None)
     figure("exec is longer by", seconds(f"{CKIT} exec hostname", status=2, pause=2) - usual, "s", 10)

@@ -7,6 +7,7 @@ from benchmarks.common import benchmark, by_turns, lab_up, versus, write_plan
 
 LOGINS = {
     "one `ssh -G` for hosts that match alike": "from clusterkit.remote.ssh import host_groups as m; m.HostGroups.of = lambda *_: None",
+    "P-256 before curve25519": "from clusterkit.remote.ssh import transport as m; m._QUICK_EXCHANGE = 'curve25519'",
 }
 TEN_STEPS = {
     "idle connections wake seldom": "from clusterkit.remote.ssh import transport as m; m._IDLE_WAKE_UP = 0.1",
@@ -19,7 +20,8 @@ LAUNCHES = {
 def with_and_without(shortcuts, words):
     def ckit(patch):
         program = f"{patch}\nfrom clusterkit.tasks.program import program; program.run()"
-        return f"{sys.executable} -c {shlex.quote(program)} {words}"
+        # A keeper would not have the patch.
+        return f"CLUSTERKIT_KEEP_CONNECTIONS=0 {sys.executable} -c {shlex.quote(program)} {words}"
 
     usual, *others = by_turns([ckit(""), *map(ckit, shortcuts.values())], 3, "sleep 0.7")
     for name, without in zip(shortcuts, others, strict=True):

@@ -35,6 +35,7 @@ def no_registry_for(lab, nodes):
             lab.on(node, "nft delete table ip offline")
 
 
+@pytest.mark.heavy
 def test_an_image_and_its_packages_cross_the_uplink_once(lab, ckit):
     case = sh("c", '[ -d /etc/libibverbs.d ] && [ "$(cat ${dir.work}/own)" = "$(hostname)" ]', nodes=3)
     container = {"image": lab.image("vendor", "once", ["ONCE=1"]), "relay": True}

@@ -41,7 +41,7 @@ def test_when_no_host_comes_back_the_cases_are_left_to_be_resumed(lab, ckit, gat
 
     def cut():
         gate.reached()
-        for node in lab.addresses:
+        for node in reversed(lab.addresses):  # the case's own go last
             lab.fault("down", node)
 
     with ThreadPoolExecutor() as pool, Session(Options(plan=plan, hosts="lab")) as session:

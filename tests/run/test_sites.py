@@ -124,7 +124,7 @@ def test_what_else_must_fail_is_refused_before_compiling(lab, ckit, chain):
     try:
         assert "node01: 0.00 GB of disk space is free" in ckit(*never_built(chain, perf("c")), status=2).err
     finally:
-        lab.on("node01", f"umount /home/{lab.USER}")
+        lab.on("node01", f"umount -l /home/{lab.USER}")
 
 
 def test_groups_of_one_rank_pass_only_if_the_plan_splits(ckit, chain):

@@ -71,7 +71,7 @@ class RunningLab:
 
     def on(self, node, script, check=True):
         """Run a script as root inside a node, without clusterkit or SSH."""
-        argv = [*self.layout.enter(node), "sh", "-c", script]
+        argv = [*self.layout.enter(node), "env", "-uXDG_RUNTIME_DIR", "sh", "-c", script]
         done = subprocess.run(argv, capture_output=True, text=True, env=os.environ | {"HOME": "/root"}, cwd="/")
         assert not (check and done.returncode), done.stderr
         return done.stdout.strip()
@@ -132,7 +132,7 @@ echo 0 >counters/port_xmit_data\n"""
     def serve(self, node, name, script):
         """Start a server inside a node. It ends with the lab."""
         with (self.layout.folder / node / "log" / f"{name}.out").open("w") as log:
-            argv = [*self.layout.enter(node), "sh", "-c", script]
+            argv = [*self.layout.enter(node), "env", "-uXDG_RUNTIME_DIR", "sh", "-c", script]
             self._servers.append(subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/"))
 
     def running(self, pattern, among=None):
