@@ -47,7 +47,9 @@ def keep(original: Original) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder) as file:
             original.download(file)
-            os.link(file.name, folder / f"{_name(build.name, original.holder)}.{build.sha256}.{build.packer}")
+            kept = folder / f"{_name(build.name, original.holder)}.{build.sha256}.{build.packer}"
+            kept.unlink(missing_ok=True)  # a damaged one
+            os.link(file.name, kept)
         room = _limit()
         for path in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime_ns):
             room -= path.stat().st_size

@@ -75,7 +75,11 @@ class ImageSupply:
         if left and not sources and self._send_from_controller(left[0]):
             sources.append(left.pop(0))
         if left and sources:
-            left = self._relay(sources[0], left)
+            # Only its own pull moves the name on a host that has an older image under it.
+            has_older = fan_out(left, lambda host: self._engine_of(host).has_image(host, self._spec.image)).values
+            receivers = [host for host in left if not has_older.get(host.name)]
+            unreached = self._relay(sources[0], receivers) if receivers else []
+            left = [host for host in left if host in unreached or host not in receivers]
         for host in (host for host in lacking if host not in left):
             self._arrive(host)
 

@@ -56,6 +56,12 @@ def test_hosts_with_no_way_to_the_registry_get_it_from_one_that_has(lab, ckit):
         )
 
 
+def test_a_fresh_pull_reaches_hosts_that_have_the_older_image_by_either_way(lab, ckit):
+    for edition, hosts in (("old", ("--plan", "plan.yaml", "--exclude", "node[01,04]")), ("new", PLAN)):
+        write_plan(sh("c", ":"), container={"image": lab.image("tiny", "both", [f"EDITION={edition}"]), "relay": True})
+        ckit("deploy", "--pull", "exec", f'[ "$EDITION" = {edition} ]', "teardown", *hosts)
+
+
 def test_a_tar_file_serves_and_a_new_one_under_its_name_replaces_it(lab, ckit):
     for edition in ("old", "new"):
         image = lab.image("tiny", "saved", [f"EDITION={edition}"])
