@@ -201,15 +201,16 @@ class ImageSupply:
         return [host for host in receivers if host.name not in reached]
 
     def _prepare(self, host: Host) -> None:
-        """Make the image to pass on, in a container that has no GPU, whose driver would get into it, and no secret."""
+        """Make the image to pass on, in a container with no GPU driver, secret or proxy that would get into it."""
         engine, settings = self._engine_of(host), self._spec.settings
-        plain = msgspec.structs.replace(settings, options=split_secrets(settings.options)[0])
+        no_proxies, proxies = engine.proxies_apart(host)
+        plain = msgspec.structs.replace(settings, options=split_secrets(settings.options)[0] + no_proxies)
         spec = replace(self._spec, deployment=f"{self._spec.deployment}--image", settings=plain, gpus="no")
         container = host.inside(engine.enter(spec.deployment))
         try:
             with self._activities.doing("set-up", host.name) as show:
                 started = engine.start(host, spec, show)
-                if started and self._provision.prepare_image(container, show):
+                if started and self._provision.prepare_image(container, proxies, show):
                     container.close_shells()
                     commit = engine.commit_script(spec.deployment, spec.prepared, started.image_id)
                     host.run(commit, timeout=TRANSFER_TIMEOUT).checked("make an image of the set-up")

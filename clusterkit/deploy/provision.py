@@ -20,7 +20,7 @@ from clusterkit.facts.probe import gather
 from clusterkit.plans.model import Plan, Upload
 from clusterkit.remote import files
 from clusterkit.remote.host import TRANSFER_TIMEOUT, Host
-from clusterkit.remote.quoting import in_new_shell, join, quote
+from clusterkit.remote.quoting import exports, in_new_shell, join, quote
 from clusterkit.scripts import script
 
 _IMAGE_STEPS_DONE = f"{INSIDE}/image-steps"
@@ -128,11 +128,11 @@ class Provision:
             paths = [path for upload in self._uploads for path in upload.hashes(folder)]
             self._call(folder, join(["finish", *paths]), "finish the set-up")
 
-    def prepare_image(self, container: Host, show: Callable[[bytes], None]) -> bool:
+    def prepare_image(self, container: Host, variables: dict[str, str], show: Callable[[bytes], None]) -> bool:
         """Do the steps that all hosts can share. Returns False if the container's image has them already."""
         if self._has_image_steps(container):
             return False
-        self._run_steps(container, "cd /", list(enumerate(self.image_steps, 1)), show)
+        self._run_steps(container, f"{exports(variables)}cd /", list(enumerate(self.image_steps, 1)), show)
         container.run(f"echo {digest(self.image_steps)} >{_IMAGE_STEPS_DONE}").checked("finish the image")
         return True
 

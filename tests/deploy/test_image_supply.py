@@ -62,6 +62,24 @@ def test_a_fresh_pull_reaches_hosts_that_have_the_older_image_by_either_way(lab,
         ckit("deploy", "--pull", "exec", f'[ "$EDITION" = {edition} ]', "teardown", *hosts)
 
 
+def test_a_relayed_image_has_no_variable_of_the_host_that_made_it(lab, ckit):
+    def variables(relay):
+        write_plan(sh("c", ":"), container={"image": lab.image("tiny", "plain", ["PLAIN=1"]), "relay": relay})
+        look = "env | sort | grep -v CLUSTERKIT"
+        done = ckit("deploy", "exec", look, *PLAN, "--json")
+        ckit("teardown", *PLAN)
+        return {name: answer["stdout"] for name, answer in done.json["hosts"].items()}
+
+    lab.write("node01", "/etc/profile.d/proxy.sh", "export https_proxy=http://ann:hush@controller no_proxy=controller")
+    try:
+        relayed = variables(relay=True)
+        assert "hush" not in lab.as_user("node02", "podman image inspect $(podman images -q '*prepared*')")
+        lab.as_user("node02", "podman rmi $(podman images -q '*prepared*')")
+        assert relayed["node02"] == variables(relay=False)["node02"]
+    finally:
+        lab.on("node01", "rm /etc/profile.d/proxy.sh")
+
+
 def test_a_tar_file_serves_and_a_new_one_under_its_name_replaces_it(lab, ckit):
     for edition in ("old", "new"):
         image = lab.image("tiny", "saved", [f"EDITION={edition}"])

@@ -108,6 +108,10 @@ class OciEngine(Engine):
             interrupted.wait(random.uniform(pause / 2, pause))
         return result
 
+    def proxies_apart(self, host: Host) -> tuple[list[str], dict[str, str]]:
+        """Return the options that keep the host's proxies out of a container, and the variables that it then lacks."""
+        return [], {}
+
     def commit_script(self, deployment: str, image: str, made_from: str) -> str:
         """Return the script that makes an image of a container. The image goes by the id of the one that it is from."""
         label = f"--change=LABEL clusterkit.made-from={made_from}"

@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Callable
 
+from clusterkit.deploy.engines.base import shared_functions
 from clusterkit.deploy.engines.oci import OciEngine
 from clusterkit.remote.host import Host, Result
 
@@ -38,6 +39,10 @@ class Podman(OciEngine):
         if result.status and "short-name" in result.stdout:
             return super()._try_pull(host, f"docker.io/{image}", show, stop)
         return result
+
+    def proxies_apart(self, host: Host) -> tuple[list[str], dict[str, str]]:
+        found = host.run(f"{shared_functions()}use_login_proxies; env | grep -iE '^(https?|ftp|no)_proxy='").stdout
+        return ["--http-proxy=false"], dict(line.split("=", 1) for line in found.splitlines())
 
     def why_stopped(self) -> str:
         if self.is_root or "ends_at_logout" not in self.facts["devices"].pairs:
