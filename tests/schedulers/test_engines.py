@@ -40,9 +40,10 @@ def test_each_engine_passes_smoke_and_pulls_from_a_registry(lab, ckit, engine, p
     assert "unchanged" in ckit("deploy", *plan).err
     assert "removed clusterkit-root-tester-trial" in ckit("teardown", *plan).err
     assert "up to date" in ckit("deploy", "build", "teardown", *plan).err
-    write_plan(pulled, container={"engine": engine})
-    record = ckit("deploy", "--pull", "run", "teardown", *plan, "--json").json
-    assert len(set(record["images"][image].values())) == 1
+    write_plan(pulled, container={"engine": engine, "relay": True})
+    done = ckit("deploy", "--pull", "run", "teardown", *plan, "--json")
+    assert len(set(done.json["images"][image].values())) == 1
+    assert ("relayed from node01 to node02" in done.err) == (engine != "apptainer")
 
 
 def test_hosts_that_share_a_home_pull_an_apptainer_image_once(lab, ckit):
