@@ -19,7 +19,7 @@ UNKNOWN = "node02:7:9 [0] new.cc:1 NCCL WARN the flux capacitor is empty"
 CANCELLED = "slurmstepd: error: *** STEP 1.0 ON node01 CANCELLED AT 2026-03-04T09:20:15 ***"
 
 
-@pytest.mark.heavy
+@pytest.mark.waits
 @pytest.mark.parametrize("seconds", [8, 45])
 def test_a_controller_that_was_stopped_blames_no_case(lab, ckit, gate, seconds):
     running = ckit.start(

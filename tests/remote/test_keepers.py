@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.cli import wait_for
 
+pytestmark = pytest.mark.waits
 HERE = ("--hosts", "node01", "--ssh-config", "config")
 KEPT_OR_NOT = pytest.mark.parametrize("keep", ["1", "0"], ids=["kept", "not kept"])
 

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.cli import BIN, require, wait_for
 
+pytestmark = pytest.mark.waits
+
 
 def keygen(*args):
     subprocess.run(["ssh-keygen", "-q", *map(str, args)], check=True, capture_output=True)
@@ -165,6 +167,7 @@ def test_a_whole_chain_logs_in_once(site, ckit, way):
     before = site.logins("node02")
     where = ("--hosts", "node[01-02]", "--ssh-config", "config")
     ckit("deploy", "build", "run", "teardown", "--plan", "smoke", *where, env={"CLUSTERKIT_SSH": way})
+    ckit("disconnect")
     wait_for(lambda: not site.lab.running("sshd: tester"), 10, "the end of the logins")
     assert site.logins("node02") == before + 1
 

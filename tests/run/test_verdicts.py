@@ -102,6 +102,7 @@ def test_no_false_pass_and_a_named_cause(lab, ckit, chain):
     assert ckit("explain", "out", "--json", status=2).json["cause"] == "incomplete-results"
 
 
+@pytest.mark.waits
 def test_a_hang_is_seen_early_and_the_rank_that_differs_is_named(lab, ckit, chain):
     done = ckit(*chain(faulty("stopped", "stop"), faulty("elsewhere", "stray", nodes=3), timeout=10), status=2)
     assert verdicts(done) == dict.fromkeys(("stopped", "elsewhere"), ("timeout", "hang", "node02"))
