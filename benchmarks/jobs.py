@@ -51,8 +51,8 @@ def launch():
 
 
 HOST_CONTAINER = """root=$(mktemp -d); mkdir -p $root/usr $root/etc $root/tmp; cp -P /bin /lib /lib64 $root
-cp -RP /etc/passwd /etc/alternatives /etc/openmpi /etc/ld.so.cache $root/etc; tar -C $root -c . | podman import - peer
-podman run $options -v /usr:/usr:ro peer sleep infinity"""
+cp -RP /etc/passwd /etc/alternatives /etc/openmpi /etc/ld.so.cache $root/etc; tar -C $root -c . | podman import - localhost/peer
+podman run $options -v /usr:/usr:ro localhost/peer sleep infinity"""
 
 
 def peer_script(names, config, make_container=HOST_CONTAINER, cases=10):

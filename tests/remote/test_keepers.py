@@ -44,6 +44,15 @@ def test_several_commands_log_in_once_until_disconnect(site, ckit):
     assert site.logins("node01") == before + 2
 
 
+def test_a_login_is_kept_whichever_hosts_come_with_it(site):
+    first, second = site.ip["node01"], site.ip["node02"]
+    site.ask(hosts=f"{first},{second}")
+    before = site.logins("node01") + site.logins("node02")
+    for hosts in (first, second):
+        site.ask(hosts=hosts)
+    assert site.logins("node01") + site.logins("node02") == before
+
+
 def test_a_setting_or_a_folder_that_others_can_enter_means_no_keeper(site):
     said(site, env={"CLUSTERKIT_KEEP_CONNECTIONS": "0"})
     assert not keepers_folder().exists()

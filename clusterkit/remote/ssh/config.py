@@ -43,6 +43,7 @@ class SshSettings:
         for line in done.stdout.splitlines():
             key, _, value = line.partition(" ")
             values.setdefault(key, []).append(value)
+        values.pop("host", None)  # the alias, which differs among hosts that share these settings
         return cls(spec.address, values)
 
     def get(self, key: str) -> str:
