@@ -9,6 +9,8 @@ from clusterkit.remote.schedulers.slurm import SlurmJob
 from clusterkit.results.judge import Finding
 
 _BINDINGS = {"none": "none", "core": "cores", "socket": "sockets", "numa": "ldoms"}
+# With Slurm's mix of ring and tree, ranks can leave MPI_Init before those of a busy host, which crash at their message.
+_ONE_KIND_OF_FENCE = "--export=ALL,SLURM_PMIX_FENCE=tree"
 
 
 class Srun(Launcher):
@@ -53,4 +55,5 @@ class Srun(Launcher):
         return self._mpi.notes()
 
     def _flags(self) -> list[str]:
-        return [f"--mpi={self._step.plugin}", f"--cpu-bind={_BINDINGS[self._step.binding]}", "--kill-on-bad-exit"]
+        flags = [f"--mpi={self._step.plugin}", f"--cpu-bind={_BINDINGS[self._step.binding]}", "--kill-on-bad-exit"]
+        return [*flags, _ONE_KIND_OF_FENCE] if self._step.plugin == "pmix" else flags

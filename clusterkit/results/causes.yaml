@@ -304,6 +304,12 @@ remote-peer-lost:
   weight: 1
   blame: named
   advice: Read the peer's log and kernel log; --rerun-failed repeats the case with debug output.
+rank-crashed:
+  meaning: a rank crashed
+  signs: [Segmentation fault, Bus error, Illegal instruction, Floating point exception]
+  weight: 1.8
+  leads_to: [mpi-wrong-interface]
+  advice: Read that rank's backtrace and its host's kernel log. If it is always one host, suspect the host; else the software.
 node-lost:
   meaning: a host stopped answering
   signs: [["Remote daemon: ", 'on node (?P<host>[\w.:-]+)']]

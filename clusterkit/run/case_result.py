@@ -148,30 +148,34 @@ def _crash(evidence: Evidence) -> Finding:
     failed = [rank for rank in observed.ranks if rank.status]
     # Those that a signal killed came first; the others may be their victims.
     killed = [rank for rank in failed if (rank.status or 0) - 128 in signal.valid_signals()]
-    first = killed or failed
+    crashed = [rank for rank in killed if rank.status != 128 + signal.SIGTERM]  # which is the launcher's
+    first = crashed or killed or failed
+    if crashed and finding.cause in ("unclassified", "mpi-wrong-interface", "socket-connect"):
+        finding = Finding("rank-crashed", host=finding.host, evidence=finding.evidence)
+    says_little = finding.cause in ("unclassified", "rank-crashed", "node-lost")
     if finding.cause == "node-lost":  # it answers us, so only its daemon was lost
         finding = Finding("unclassified", "mpirun lost one of its daemons", finding.host, finding.evidence)
-    elif finding.cause in ("unclassified", "remote-peer-lost", "pmix-init") and (first or unstarted):
+    elif finding.cause in ("unclassified", "rank-crashed", "remote-peer-lost", "pmix-init") and (first or unstarted):
         hosts = {rank.host for rank in first} or set(unstarted)
         victims_only = finding.cause == "remote-peer-lost" and not killed
         if len(hosts) == 1 < len(evidence.hosts) and not victims_only:
             finding.host = next(iter(hosts))
-        elif finding.cause == "unclassified" and len(hosts) == len(evidence.hosts):
+        elif says_little and len(hosts) == len(evidence.hosts):
             finding.host = None  # often only the first rank says what all of them refuse
-        if finding.cause == "unclassified" and first:
+        if says_little and first:
             finding.summary = "; ".join(_how_they_ended(first, [rank for rank in failed if rank not in first]))
-        elif finding.cause == "unclassified":
+        elif says_little:
             finding.summary = f"MPI's daemon did not start on {fold(unstarted)}"
     elif finding.host is None and len(hosts := {rank.host for rank in failed} or set(unstarted)) == 1:
         local = finding.cause in ("library-missing", "mpi-daemon-missing")  # these messages name no host
         finding.host = hosts.pop() if local and len(evidence.hosts) > 1 else None
-    if finding.cause == "unclassified" and not any(observed.last_lines.values()):
+    if says_little and not any(observed.last_lines.values()):
         named = any(hit.reporter for hit in output.fatal)
         last_words = [] if named or observed.last_lines else _last_words(evidence.folder / LOG)
         finding.evidence = list(
             dict.fromkeys([*last_words, *(finding.evidence if named else judge.unknown_error_lines(output))])
         )
-    elif finding.cause == "unclassified":  # each host's own lines follow
+    elif says_little:  # each host's own lines follow
         own = {line.strip() for lines in observed.last_lines.values() for line in lines[-3:]}
         finding.evidence = [line for line in judge.unknown_error_lines(output) if line not in own]
     return finding

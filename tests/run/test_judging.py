@@ -31,6 +31,8 @@ TABLE = """# nThread 1 nGpus 1 minBytes 8 maxBytes 16 step: 2(factor) warmup ite
 # Out of bounds values : 0 OK
 # Avg bus bandwidth    : 1.5
 """
+REFUSED = "WARNING: Open MPI failed to TCP connect to a peer MPI process.  This\n"
+CANCELLED = "slurmstepd: error: *** STEP 1.9 ON b CANCELLED AT 2025-01-01T00:00:00 ***\n"
 
 
 def case_of(kind="perf", **settings):
@@ -71,7 +73,11 @@ def test_a_whole_table_passes_with_its_metrics():
         ("perf", {"log": TABLE, "timed_out": True}, "hang", None),
         ("gtest", {}, "incomplete-results", None),
         ("pytest", {"statuses": (5, 5)}, "no-tests", None),
-        ("command", {"statuses": (0, 139)}, "unclassified", "b"),
+        ("command", {"statuses": (0, 3)}, "unclassified", "b"),
+        ("perf", {"log": REFUSED, "statuses": (143, 137)}, "rank-crashed", "b"),
+        ("perf", {"log": f"{REFUSED}Segmentation fault\n", "statuses": (None, 139)}, "rank-crashed", "b"),
+        ("perf", {"log": f"{CANCELLED}Segmentation fault\n", "statuses": (139, None)}, "rank-crashed", "a"),
+        ("perf", {"log": REFUSED, "statuses": (1, 1)}, "mpi-wrong-interface", None),
         ("command", {"errors": {"b": HostLost("gone")}}, "node-lost", "b"),
         ("command", {"errors": {"a": DiskFull("no room")}}, "disk-full", "a"),
         ("command", {"absent": {"b": "there is no program"}}, "binary-missing", "b"),

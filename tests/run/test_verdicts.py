@@ -73,7 +73,7 @@ def test_no_false_pass_and_a_named_cause(lab, ckit, chain):
         "no table": ("fail", "incomplete-results", None),
         "short table": ("fail", "incomplete-results", None),
         "wrong values": ("fail", "wrong-results", None),
-        "crash": ("fail", "unclassified", "node02"),
+        "crash": ("fail", "rank-crashed", "node02"),
         "alone": ("fail", "ranks-run-alone", None),
         "one host": ("fail", "wrong-placement", None),
         "too slow": ("fail", "low-bandwidth", None),

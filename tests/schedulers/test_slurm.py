@@ -36,7 +36,7 @@ def lab(configured, monkeypatch):
 
 @pytest.mark.parametrize(("where", "by_srun"), [("--no-container", True), ("--image=host", False)])
 def test_smoke_passes_on_an_allocation_of_our_own(lab, ckit, where, by_srun):
-    plan = write_plan(sh("launcher", "echo ${SLURM_PROCID:-mpirun}".replace("${", "$${")), extends="smoke")
+    plan = write_plan(sh("launcher", "echo $${SLURM_PROCID:-mpirun} fence=$SLURM_PMIX_FENCE"), extends="smoke")
     done = ckit(
         "deploy",
         "build",
@@ -52,7 +52,7 @@ def test_smoke_passes_on_an_allocation_of_our_own(lab, ckit, where, by_srun):
         "--json",
     )
     assert [case["hosts"] for case in done.json["cases"]] == [NODES] * 7
-    assert ("mpirun" not in Path("out/logs/007-launcher/output.log").read_text()) == by_srun
+    assert ("0 fence=tree" if by_srun else "mpirun fence=") in Path("out/logs/007-launcher/output.log").read_text()
     wait_for(lambda: not queue())
 
 
