@@ -12,7 +12,7 @@ from invoke.exceptions import Exit, UnexpectedExit
 from invoke.executor import Executor
 from invoke.tasks import Task
 
-from clusterkit import console
+from clusterkit import console, start_up
 from clusterkit.errors import ClusterError, ClusterkitError, InputError, Terminated
 from clusterkit.secrets import mask
 from clusterkit.tasks.declare import ChainTask, remainder
@@ -144,6 +144,7 @@ class Chain:
 
 
 def run_chain(steps: Sequence[Step], dry: bool) -> None:
+    start_up.prepare()  # `ckit` has done so already; `invoke` has not
     shared: dict[str, Any] = {"dry": True} if dry else {}
     for step in steps:
         for name in (name for name in step.task.shared if step.arguments.get(name)):

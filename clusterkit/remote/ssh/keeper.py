@@ -17,7 +17,9 @@ from pathlib import Path
 
 from clusterkit.errors import HostLost
 from clusterkit.hosts.hostfile import HostSpec
+from clusterkit.remote.link import CHUNK
 from clusterkit.remote.shell import BEAT
+from clusterkit.remote.ssh.keepers import WIDTHS
 from clusterkit.remote.ssh.frames import FrameReader, Kind, frame
 from clusterkit.remote.ssh.kept_link import ERRORS
 from clusterkit.remote.ssh.kept_login import KeptLogin, RelayedPipe
@@ -139,13 +141,17 @@ def _close(logins: Iterable[KeptLogin], all_routes: Iterable[SshRoutes]) -> None
 
 
 def main() -> None:
-    config, width, *numbers = sys.argv[1:]
+    with socket.socket(fileno=int(sys.argv[2])) as command:
+        settings, numbers, *_ = socket.recv_fds(command, CHUNK, max(WIDTHS))
+    if not numbers:  # the command needed no keeper
+        return
+    config, width = json.loads(settings)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
-    listeners = [socket.socket(fileno=int(number)) for number in numbers]
+    listeners = [socket.socket(fileno=number) for number in numbers]
     gc.freeze()  # so that the forks go on sharing what has been imported
     own = next((listener for listener in listeners[1:] if os.fork() == 0), listeners[0])
     for listener in listeners:
         if listener is not own:
             listener.close()
-    Keeper(own, Path(config) if config else None, int(width)).serve()
+    Keeper(own, Path(config) if config else None, width).serve()

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import secrets
 import socket
@@ -15,14 +16,23 @@ from pathlib import Path
 from clusterkit import __version__
 from clusterkit.remote.ssh.frames import FrameReader, Kind, frame
 
-_WIDTHS = (1, 2, 4, 8)
+WIDTHS = (1, 2, 4, 8)
 _HOSTS_FOR_ONE = 48  # with fewer, another process costs more than it gains
 _ANSWER_TIMEOUT = 2.0
 _CHANGES_NO_LOGIN = {"_", "OLDPWD", "SHLVL", "CLUSTERKIT_HOSTS"}
+_started_early: dict[str, socket.socket] = {}  # by what each has inherited
 
 
 def are_wanted() -> bool:
     return os.environ.get("CLUSTERKIT_KEEP_CONNECTIONS") != "0" and os.environ.get("CLUSTERKIT_SSH") != "openssh"
+
+
+def start_early() -> None:
+    """Let the first keeper do its imports while this process does its own. It exits with us if it is not used."""
+    with suppress(OSError):
+        inherited = _inherited()
+        if are_wanted() and not any(_private_folder().glob(f"{inherited}-*")):
+            _started_early[inherited] = _new_process()
 
 
 class Keepers:
@@ -32,15 +42,16 @@ class Keepers:
         self.token = secrets.token_hex(8)
         self.deaths = 0  # of pipes, by a keeper's own end
         self._sessions = ExitStack()
-        folder, key = _private_folder(), _key(ssh_config)
+        folder, inherited = _private_folder(), _inherited()
+        key = f"{inherited}-{_digest(ssh_config)}"
         needed = max(min(hosts // _HOSTS_FOR_ONE, len(os.sched_getaffinity(0))), 1)
         with open(folder / "lock", "a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             # A host must come to the same keeper each time, so wider ones that are running go first.
-            width = max(each for each in _WIDTHS if each <= needed or any(folder.glob(f"{key}.{each}.*")))
+            width = max(each for each in WIDTHS if each <= needed or any(folder.glob(f"{key}.{each}.*")))
             self._paths = [str(folder / f"{key}.{width}.{index}") for index in range(width)]
             if missing := [path for path in self._paths if not self._greet(path, is_new=False)]:
-                _start(missing, ssh_config, width)
+                _hand_over(_started_early.pop(inherited, None) or _new_process(), missing, ssh_config, width)
                 for path in missing:
                     self._greet(path, is_new=True)
 
@@ -80,21 +91,29 @@ def _connect(path: str, timeout: float | None = None) -> socket.socket:
     return sock
 
 
-def _start(paths: list[str], ssh_config: Path | None, width: int) -> None:
-    """Listen here and hand the sockets on, so that we need not wait for the keepers to start."""
-    with ExitStack() as stack:
+def _new_process() -> socket.socket:
+    """Start a process that waits to be told, on the socket that is returned, which keepers it is to become."""
+    # Not by -m, which would import from the current folder. The shell leaves it to init, so no zombie is ours.
+    program = "import sys; sys.path[0] = sys.argv[1]; from clusterkit.remote.ssh.keeper import main; main()"
+    ours, theirs = socket.socketpair()
+    with theirs:
+        words = [sys.executable, "-c", program, str(Path(__file__).parents[3]), str(theirs.fileno())]
+        quiet = subprocess.DEVNULL
+        argv = ["sh", "-c", '"$@" &', "sh", *words]
+        subprocess.run(argv, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[theirs.fileno()], start_new_session=True)
+    return ours
+
+
+def _hand_over(process: socket.socket, paths: list[str], ssh_config: Path | None, width: int) -> None:
+    """Listen here and pass the sockets on, so that we need not wait for the keepers to start."""
+    with process, ExitStack() as stack:
         listeners = [stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in paths]
         for listener, path in zip(listeners, paths, strict=True):
             Path(path).unlink(missing_ok=True)
             listener.bind(path)
             listener.listen(4096)
-        numbers = [listener.fileno() for listener in listeners]
-        # Not by -m, which would import from the current folder. The shell leaves it to init, so no zombie is ours.
-        program = "import sys; sys.path[0] = sys.argv.pop(1); from clusterkit.remote.ssh.keeper import main; main()"
-        words = [str(Path(__file__).parents[3]), str(ssh_config or ""), str(width), *map(str, numbers)]
-        quiet = subprocess.DEVNULL
-        argv = ["sh", "-c", '"$@" &', "sh", sys.executable, "-c", program, *words]
-        subprocess.run(argv, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=numbers, start_new_session=True)
+        settings = json.dumps([str(ssh_config or ""), width]).encode()
+        socket.send_fds(process, [settings], [listener.fileno() for listener in listeners])
 
 
 def _private_folder() -> Path:
@@ -106,7 +125,7 @@ def _private_folder() -> Path:
     return folder
 
 
-def _key(ssh_config: Path | None) -> str:
+def _inherited() -> str:
     """Return a digest of all that a keeper inherits: a ProxyCommand or `Match exec` may depend on any of it."""
     variables = sorted(item for item in os.environ.items() if item[0] not in _CHANGES_NO_LOGIN)
     code = [
@@ -115,5 +134,8 @@ def _key(ssh_config: Path | None) -> str:
         sys.executable,
         *(file.stat().st_mtime_ns for file in os.scandir(Path(__file__).parent) if file.is_file()),
     ]
-    places = [str(ssh_config), os.getcwd(), os.stat(".").st_ino, os.readlink("/proc/self/ns/net")]
-    return hashlib.sha256(ascii([variables, code, places]).encode()).hexdigest()[:16]
+    return _digest([variables, code, os.getcwd(), os.stat(".").st_ino, os.readlink("/proc/self/ns/net")])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
