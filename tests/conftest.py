@@ -31,6 +31,12 @@ def own_surroundings(tmp_path, monkeypatch):
         keepers.end_all()
 
 
+@pytest.fixture(params=["1", "0"], ids=["kept", "not kept"])
+def kept_or_not(request, monkeypatch):
+    """Runs a test with connections that outlive a command, and without."""
+    monkeypatch.setenv("CLUSTERKIT_KEEP_CONNECTIONS", request.param)
+
+
 @pytest.fixture
 def golden():
     """Holds a text against a reviewed file. UPDATE_GOLDEN=1 writes the file anew."""

@@ -25,7 +25,11 @@ class Node:
     def name(self) -> str:
         return self.host.name
 
-    @property
+    @cached_property
+    def gpu_count(self) -> int:
+        return len(gpus.gpus(self.facts))
+
+    @cached_property
     def about(self) -> dict[str, str]:
         return self.facts["system"].pairs
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Hashable, Iterable, Mapping
+from functools import lru_cache
 from typing import TypeVar
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
@@ -30,10 +31,14 @@ def expand(pattern: str) -> list[str]:
 
 
 def fold(names: Iterable[str]) -> str:
-    unique = sorted(set(names))
-    plain = [name for name in unique if re.fullmatch(r"[\w.-]+", name)]
+    return _fold(frozenset(names))
+
+
+@lru_cache(maxsize=256)
+def _fold(unique: frozenset[str]) -> str:
+    plain = [name for name in sorted(unique) if re.fullmatch(r"[\w.-]+", name)]
     folded = [str(NodeSet.fromlist(plain, resolver=RESOLVER_NOGROUP))] if plain else []
-    return ",".join(folded + sorted(set(unique).difference(plain)))
+    return ",".join(folded + sorted(unique.difference(plain)))
 
 
 def group(values: Mapping[str, Value]) -> list[tuple[Value, list[str]]]:

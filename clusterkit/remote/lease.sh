@@ -37,28 +37,12 @@ started() {
   done
 }
 
-# Fails once the lease has ended, as it does when the worker dies. A zombie still takes signals.
-renew() { state=; read -r _ _ state _ </proc/$$/stat; [ "$state" != Z ] && kill -USR1 $$; } 2>/dev/null
-
-# Passes jobs on to the worker, and turns the controller's other words into signals.
-listen() {
-  printf '%s\n' "$helpers"
-  while IFS= read -r line; do
-    case $line in
-      "$mark beat") renew || exit; printf '\036%s beat\n' "$mark" >&2 ;;
-      "$mark idle") kill -USR1 $$ ;;
-      *) printf '%s\n' "$line" ;;
-    esac
-  done
-  kill -TERM $$ 2>/dev/null
-  echo 'kill -STOP $$' # so that it is still there to be asked about its job
-}
-
 ended=
 trap : USR1
 trap ended=yes TERM HUP INT
 exec 3<&0
-listen <&3 | setsid sh 3<&- &
+# The sh on the left reads the rest of our input, which begins with listen.sh. The one on the right is the worker.
+{ printf '%s\n' "$helpers"; exec sh -s "$mark" $$; } <&3 3<&- | setsid sh 3<&- &
 worker=$!
 exec </dev/null >/dev/null 2>&1 3<&-
 

@@ -13,12 +13,14 @@ from clusterkit.errors import HostError, HostLost, Refused
 from clusterkit.remote.fanout import interrupted
 from clusterkit.remote.link import SILENCE_LIMIT, Pipe
 from clusterkit.remote.quoting import encode, first_line, quote
+from clusterkit.scripts import script as load_script
 
 BEAT = 4.0
 Sink = Callable[[bytes], object]
-_LEASE = re.sub(r"(?m)^\s*(#.*\n)?", "", Path(__file__).with_name("lease.sh").read_text())
+_HERE = Path(__file__).parent
 _MARK = re.compile(rb"\x1e\w{1,16} (\w+)\n")
-PUT_AWAY = b"ck_put_away\n"
+# Words of listen.sh. The first two renew the lease, with an answer and with none.
+BEAT_LINE, IDLE_LINE, PUT_AWAY_LINE = b"beat\n", b"idle\n", b"job ck_put_away\n"
 _KEPT_SHELL_TIMEOUT = 10.0  # as for a login
 _TICK = 0.5
 _LONGEST_SWEEP = 4.0
@@ -40,9 +42,9 @@ class StaleShell(HostError):
     """A kept shell did not start the job, since it is not as a new login's would be."""
 
 
-def beat_line(mark: str, word: str) -> bytes:
-    """Return what renews a lease. The word `beat` gets an answer, and `idle` none."""
-    return f"{mark} {word}\n".encode()
+def _job_line(job: str) -> bytes:
+    """Put it in braces, so that one which is cut off on its way does not start."""
+    return encode(f"{{ job {quote(job)}; }}\n")
 
 
 class _Stream:
@@ -86,7 +88,8 @@ class Shell:
 
     def _start_lease(self, timeout: float) -> None:
         # Whatever the login prints comes before the first mark.
-        greeting = first_line(f"mark={self._mark} ttl={SILENCE_LIMIT}\n{_LEASE}") + b"ck_finish 0\n"
+        lease = load_script(_HERE / "lease.sh", mark=self._mark, ttl=SILENCE_LIMIT)
+        greeting = first_line(lease) + encode(load_script(_HERE / "listen.sh")) + _job_line("ck_finish 0")
         complaints = bytearray()
         try:
             self._exchange(greeting, lambda _: None, complaints.extend, timeout, None)
@@ -111,7 +114,7 @@ class Shell:
         job += "; ck_finish $ck_status"
         if self._is_unproven:
             job = f"if ck_is_fresh; then {job}; else ck_finish stale; fi"
-        return self._exchange(encode(f"{job}\n"), out, err, timeout, stop)
+        return self._exchange(_job_line(job), out, err, timeout, stop)
 
     def put_away(self) -> None:
         """Close it, or leave it idle for a later command."""
@@ -130,7 +133,7 @@ class Shell:
         """Renew an idle shell's lease. A busy one is renewed by the thread that waits for it."""
         if not (self._busy or self.closed):
             with suppress(HostLost):
-                self._beat("idle")
+                self._beat(IDLE_LINE)
 
     def close(self) -> None:
         if self.closed:
@@ -160,7 +163,7 @@ class Shell:
                     raise TimedOut(f"timed out after {timeout:g} s")
                 if now - heard > (limit := _KEPT_SHELL_TIMEOUT if self._is_unproven else SILENCE_LIMIT):
                     raise HostLost(f"it did not answer within {limit:g} s")
-                self._beat("beat")
+                self._beat(BEAT_LINE)
                 chunks = self._pipe.read(min(_TICK, started + timeout - now))
                 if chunks is None:
                     raise ShellEnded("the connection was lost")
@@ -177,9 +180,9 @@ class Shell:
             raise StaleShell
         return int(stdout.ending)
 
-    def _beat(self, word: str) -> None:
+    def _beat(self, line: bytes) -> None:
         if time.time() - self._last_beat >= BEAT:
-            self._write(beat_line(self._mark, word))
+            self._write(line)
             self._last_beat = time.time()
 
     def _write(self, data: bytes) -> None:

@@ -12,7 +12,6 @@ from clusterkit import console
 from clusterkit.console import counted
 from clusterkit.deploy.naming import slug
 from clusterkit.deploy.node import Node
-from clusterkit.facts import gpus
 from clusterkit.hosts.names import fold
 from clusterkit.plans.model import Case
 from clusterkit.remote.fanout import Background, winding_down
@@ -27,7 +26,7 @@ from clusterkit.workloads import with_debug, workload_of
 
 def size_on(case: Case, nodes: Sequence[Node], *, rehearsal: bool = False) -> Case:
     """Size a case. `ranks_per_node: gpus` follows the fullest host, so that one which has lost a GPU fails."""
-    most = max((len(gpus.gpus(node.facts)) for node in nodes), default=0)
+    most = max((node.gpu_count for node in nodes), default=0)
     slots = min((node.host.slots for node in nodes if node.host.slots), default=0)
     return sized(case, max(len(nodes), 1), min(most, slots or most), slots if rehearsal and slots else 1)
 

@@ -21,6 +21,7 @@ CANCELLED = "slurmstepd: error: *** STEP 1.0 ON node01 CANCELLED AT 2026-03-04T0
 
 @pytest.mark.waits
 @pytest.mark.parametrize("seconds", [8, 45])
+@pytest.mark.usefixtures("kept_or_not")
 def test_a_controller_that_was_stopped_blames_no_case(lab, ckit, gate, seconds):
     running = ckit.start(
         "run", "--plan", write_plan(gate.case, sh("next", ":"), nodes=2, timeout=5), "--serial", "--json"
@@ -35,6 +36,7 @@ def test_a_controller_that_was_stopped_blames_no_case(lab, ckit, gate, seconds):
     assert (done.status, "asleep or stopped" in done.err) == (0, seconds > 40), done.err
 
 
+@pytest.mark.usefixtures("kept_or_not")
 def test_when_no_host_comes_back_the_cases_are_left_to_be_resumed(lab, ckit, gate, monkeypatch):
     monkeypatch.setattr(outage, "RECONNECT_WAIT", 2)
     plan = write_plan(gate.case, sh("next", ":"), nodes=2)

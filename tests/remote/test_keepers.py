@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from clusterkit import start_up
+from clusterkit.tasks import namespace
 from tests.support.cli import wait_for
 
 pytestmark = pytest.mark.waits
 HERE = ("--hosts", "node01", "--ssh-config", "config")
-KEPT_OR_NOT = pytest.mark.parametrize("keep", ["1", "0"], ids=["kept", "not kept"])
 
 
 def keepers_folder():
@@ -62,13 +63,13 @@ def test_a_setting_or_a_folder_that_others_can_enter_means_no_keeper(site):
     keepers_folder().rmdir()
 
 
-@KEPT_OR_NOT
-def test_nothing_of_one_command_reaches_the_next(site, keep):
-    env, look = {"CLUSTERKIT_KEEP_CONNECTIONS": keep}, "echo $PWD $(umask) $X $(ulimit -n); type f"
-    fresh = said(site, f"{look}; :", env=env)
-    said(site, "cd /tmp; umask 0; export X=1; ulimit -n 99; f() { :; }; nohup sleep 7101 >/dev/null 2>&1 &", env=env)
+@pytest.mark.usefixtures("kept_or_not")
+def test_nothing_of_one_command_reaches_the_next(site):
+    look = "echo $PWD $(umask) $X $(ulimit -n); type f"
+    fresh = said(site, f"{look}; :")
+    said(site, "cd /tmp; umask 0; export X=1; ulimit -n 99; f() { :; }; nohup sleep 7101 >/dev/null 2>&1 &")
     wait_for(lambda: not site.lab.running("sleep 7101"), 5)
-    assert said(site, f"{look}; :", env=env) == fresh
+    assert said(site, f"{look}; :") == fresh
 
 
 def test_an_edit_to_the_login_files_takes_effect_at_once(site):
@@ -88,9 +89,9 @@ def test_an_edit_to_the_ssh_config_or_the_known_hosts_takes_effect_at_once(site)
     assert "host key" in site.ask(status=2)["node01"]["error"]
 
 
-@KEPT_OR_NOT
-def test_a_killed_command_leaves_no_job(site, ckit, keep):
-    command = ckit.start("exec", "sleep 7102", *HERE, env={"CLUSTERKIT_KEEP_CONNECTIONS": keep})
+@pytest.mark.usefixtures("kept_or_not")
+def test_a_killed_command_leaves_no_job(site, ckit):
+    command = ckit.start("exec", "sleep 7102", *HERE)
     wait_for(lambda: site.lab.running("^S.* sleep 7102"))
     command.kill()
     wait_for(lambda: not site.lab.running("sleep 7102"), 5)
@@ -120,3 +121,15 @@ def test_a_connection_that_the_host_has_dropped_is_made_anew(site):
     session = said(site, "echo $SSH_CONNECTION").split()[1]
     site.lab.on("node01", f"kill $(ss -Htnp dport = :{session} | grep -o 'pid=[0-9]*' | cut -c5-)", check=False)
     assert said(site, "echo $SSH_CONNECTION").split()[1] != session
+
+
+def test_a_keeper_that_was_started_early_and_not_needed_exits(ckit):
+    ckit("exec", "true", "--hosts", "missing.txt", status=1)
+    assert keepers_folder().exists()
+    wait_for(lambda: not keeper_ids(), 10)
+
+
+def test_a_keeper_is_started_early_for_just_the_tasks_that_use_hosts():
+    assert {name for name, task in namespace.tasks.items() if "ssh_config" in task.shared} == start_up.TASKS_ON_HOSTS
+    assert start_up.seems_to_need_ssh(["deploy", "--hosts", "gpu[1-4]"])
+    assert not any(start_up.seems_to_need_ssh(["run", word]) for word in ("--dry", "--hosts=localhost", "slurm:main"))

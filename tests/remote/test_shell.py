@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from clusterkit.errors import HostError, HostLost, InputError
 from clusterkit.remote import fetch, files
 from clusterkit.remote.host import Host
-from clusterkit.remote.link import CommandLink
+from clusterkit.remote.link import CommandLink, ProcessPipe
 from clusterkit.remote.quoting import exports, quote
 from clusterkit.remote.shell import TimedOut, _Stream
 from tests.support.cli import require, wait_for
@@ -93,6 +93,15 @@ def test_a_shell_that_is_killed_is_noticed_before_the_deadline(host):
 def test_a_job_sees_none_of_the_leases_words(host):
     host.run(":", kill_leftovers=True)
     assert host.run('echo "$# $mark"; command -v finish || command -v sweep').stdout == "0 \n"
+
+
+def test_a_job_that_is_cut_off_on_its_way_does_not_start(host, monkeypatch):
+    host.connect()
+    write = ProcessPipe.write
+    monkeypatch.setattr(ProcessPipe, "write", lambda pipe, data: (write(pipe, data[:-4]), pipe.end_input()))
+    with pytest.raises(HostLost):
+        host.run("touch started")
+    assert not Path("started").exists()
 
 
 def test_nothing_is_written_outside_the_destination(host):

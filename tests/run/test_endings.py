@@ -28,6 +28,7 @@ def begun(lab):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 @pytest.mark.waits
+@pytest.mark.usefixtures("kept_or_not")
 def test_a_signal_leaves_no_process_of_ours_and_keeps_the_logs(lab, ckit, chain, number):
     lab.on("node02", "setsid sleep 777 >/dev/null 2>&1 &")
     running = ckit.start(*chain(sh("first", ":"), STUBBORN, sh("last", ":")), "--serial")
@@ -42,6 +43,7 @@ def test_a_signal_leaves_no_process_of_ours_and_keeps_the_logs(lab, ckit, chain,
 
 
 @pytest.mark.waits
+@pytest.mark.usefixtures("kept_or_not")
 def test_a_short_outage_loses_nothing_and_after_a_long_one_the_case_starts_again(lab, ckit, chain):
     def set_link(state):
         subprocess.run(["ip", "-n", lab.layout.namespace("switch"), "link", "set", "controller", state], check=True)
@@ -69,6 +71,7 @@ def test_a_short_outage_loses_nothing_and_after_a_long_one_the_case_starts_again
     assert Path("out/logs/001-brief/output.log").read_text() == "after\nafter\n"
 
 
+@pytest.mark.usefixtures("kept_or_not")
 def test_a_daemon_that_we_end_before_mpirun_is_no_lost_host(lab, monkeypatch):
     run, slowed = Host.run, []
 
@@ -86,6 +89,7 @@ def test_a_daemon_that_we_end_before_mpirun_is_no_lost_host(lab, monkeypatch):
 
 @pytest.mark.parametrize(("kind", "node"), [("down", "node01"), ("down", "node02"), ("freeze", "node02")])
 @pytest.mark.waits
+@pytest.mark.usefixtures("kept_or_not")
 def test_a_lost_node_is_named_and_replaced_by_a_spare(lab, ckit, chain, kind, node):
     running = ckit.start(*chain(STUBBORN | {"timeout": 5}, sh("next", ":")), "--serial")
     begun(lab)

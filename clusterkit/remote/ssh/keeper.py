@@ -19,8 +19,8 @@ from clusterkit.errors import HostLost
 from clusterkit.hosts.hostfile import HostSpec
 from clusterkit.remote.link import CHUNK
 from clusterkit.remote.shell import BEAT
-from clusterkit.remote.ssh.keepers import WIDTHS
 from clusterkit.remote.ssh.frames import FrameReader, Kind, frame
+from clusterkit.remote.ssh.keepers import WIDTHS
 from clusterkit.remote.ssh.kept_link import ERRORS
 from clusterkit.remote.ssh.kept_login import KeptLogin, RelayedPipe
 from clusterkit.remote.ssh.known_hosts import KnownHosts

@@ -51,7 +51,8 @@ class Keepers:
             width = max(each for each in WIDTHS if each <= needed or any(folder.glob(f"{key}.{each}.*")))
             self._paths = [str(folder / f"{key}.{width}.{index}") for index in range(width)]
             if missing := [path for path in self._paths if not self._greet(path, is_new=False)]:
-                _hand_over(_started_early.pop(inherited, None) or _new_process(), missing, ssh_config, width)
+                process = _started_early.pop(inherited) if inherited in _started_early else _new_process()
+                _hand_over(process, missing, ssh_config, width)
                 for path in missing:
                     self._greet(path, is_new=True)
 
@@ -100,7 +101,9 @@ def _new_process() -> socket.socket:
         words = [sys.executable, "-c", program, str(Path(__file__).parents[3]), str(theirs.fileno())]
         quiet = subprocess.DEVNULL
         argv = ["sh", "-c", '"$@" &', "sh", *words]
-        subprocess.run(argv, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[theirs.fileno()], start_new_session=True)
+        subprocess.run(
+            argv, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[theirs.fileno()], start_new_session=True
+        )
     return ours
 
 
@@ -128,12 +131,8 @@ def _private_folder() -> Path:
 def _inherited() -> str:
     """Return a digest of all that a keeper inherits: a ProxyCommand or `Match exec` may depend on any of it."""
     variables = sorted(item for item in os.environ.items() if item[0] not in _CHANGES_NO_LOGIN)
-    code = [
-        __version__,
-        __file__,
-        sys.executable,
-        *(file.stat().st_mtime_ns for file in os.scandir(Path(__file__).parent) if file.is_file()),
-    ]
+    sources = (file for folder in Path(__file__).parents[:2] for file in os.scandir(folder) if file.is_file())
+    code = [__version__, __file__, sys.executable, *(file.stat().st_mtime_ns for file in sources)]
     return _digest([variables, code, os.getcwd(), os.stat(".").st_ino, os.readlink("/proc/self/ns/net")])
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from clusterkit.errors import HostLost
 from clusterkit.remote.link import SILENCE_LIMIT, Pipe
-from clusterkit.remote.shell import BEAT, PUT_AWAY, beat_line
+from clusterkit.remote.shell import BEAT, BEAT_LINE, IDLE_LINE, PUT_AWAY_LINE
 from clusterkit.remote.ssh.frames import FrameReader, Kind, frame
 from clusterkit.remote.ssh.link import SshLink
 
@@ -103,7 +103,7 @@ class KeptLogin:
                         pipe.pipe.end_input()
                     elif kind == Kind.KEEP and len(self._idle) < _MOST_IDLE_SHELLS:
                         pipe.mark, pipe.asked, pipe.heard = data.decode(), time.time(), time.time()
-                        pipe.pipe.write(beat_line(pipe.mark, "idle") + PUT_AWAY)
+                        pipe.pipe.write(IDLE_LINE + PUT_AWAY_LINE)
                         is_kept = True
         finally:
             self._finish(pipe, is_kept=is_kept)
@@ -120,7 +120,7 @@ class KeptLogin:
                 elif pipe.heard >= pipe.asked and time.time() - pipe.asked >= BEAT and not pipe.is_silent:
                     pipe.asked = time.time()
                     with suppress(HostLost):
-                        pipe.pipe.write(beat_line(pipe.mark, "beat"))
+                        pipe.pipe.write(BEAT_LINE)
 
     def close(self) -> None:
         self.link.close()
