@@ -17,7 +17,7 @@ from clusterkit.activity import Activities
 from clusterkit.deploy import engines
 from clusterkit.deploy.engines import INSIDE, ContainerSpec, Engine, OciEngine, home_store
 from clusterkit.deploy.hold import Claim, Hold
-from clusterkit.deploy.image_supply import ImageSupply
+from clusterkit.deploy.image_supply import UNPACKERS, ImageSupply
 from clusterkit.deploy.naming import deployment_name, digest, local_user
 from clusterkit.deploy.node import MACHINE_PROBES, NETWORK_PROBES, Node
 from clusterkit.deploy.provision import Provision, WorkFolder, target
@@ -49,11 +49,11 @@ def container_spec(plan: Plan, image: str, provision_stamp: str = "") -> Contain
 
 def image_file(plan: Plan, image: str) -> Path | None:
     """Find the tar file on this machine that an image's name means, in the plan's folder or the current one."""
-    if not image.endswith((".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.zst")):
+    if not image.endswith(tuple(UNPACKERS)):
         return None
     for folder in (Path(plan.file or "plan").parent, Path()):
         if (path := folder / os.path.expanduser(image)).is_file():
-            return path.resolve()
+            return path.absolute()  # not resolved: a link's target may have another suffix
     raise InputError(f"{image}: no such image file on this machine")
 
 

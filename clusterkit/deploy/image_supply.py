@@ -31,7 +31,7 @@ from clusterkit.remote.host import TRANSFER_TIMEOUT, Host, this_machine
 from clusterkit.remote.shell import Stopped
 
 # podman cannot load a compressed image from stdin.
-_UNPACKERS = {".tar": "cat", ".gz": "gzip -d", ".tgz": "gzip -d", ".xz": "xz -d", ".zst": "zstd -d"}
+UNPACKERS = {".tar": "cat", ".tar.gz": "gzip -d", ".tgz": "gzip -d", ".tar.xz": "xz -d", ".tar.zst": "zstd -d"}
 _FEWEST_TO_RELAY = 3
 
 
@@ -140,14 +140,14 @@ class ImageSupply:
 
         def send(file: IO[bytes], suffix: str) -> None:
             with self._activities.doing(f"sending {self._file or self._spec.image}", host.name):
-                load = f"{_UNPACKERS[suffix]} | {{\n{self._engine_of(host).load_script(self._spec.image)}\n}}"
+                load = f"{UNPACKERS[suffix]} | {{\n{self._engine_of(host).load_script(self._spec.image)}\n}}"
                 host.feed(load, Archive(file).chunks(), TRANSFER_TIMEOUT).checked(
                     f"load {self._file or self._spec.image}"
                 )
 
         if self._file:
             with self._file.open("rb") as given:
-                send(given, self._file.suffix)
+                send(given, next(filter(self._file.name.endswith, UNPACKERS)))
             return True
         if self._surveys.of(host)["system"].pairs["arch"] != platform.machine():
             return False
@@ -156,7 +156,7 @@ class ImageSupply:
                 if not self._save_here(saved):
                     return False
                 console.say(f"{host.name} cannot pull {self._spec.image}, so it gets this machine's")
-                send(saved, ".gz")
+                send(saved, ".tar.gz")
             except HostError as error:
                 console.warn(f"this machine's {self._spec.image} did not reach {host.name}: {error}")
                 return False

@@ -177,11 +177,6 @@ class Reason(Struct):
         return f"{self.subject}: {self.text}"
 
 
-class Verdict(Struct):
-    passed: bool
-    reasons: list[Reason] = []
-
-
 class Run(Struct, kw_only=True):
     format: int = FORMAT
     plan: str = ""
@@ -203,7 +198,9 @@ class Run(Struct, kw_only=True):
     cases: list[CaseResult]
     triage: TriageRecord | None = None
     baseline: Comparison | None = None
-    verdict: Verdict | None = None  # the first release stored none
+    verdict: Literal["pass", "fail"] | None = None  # the first release stored none
+    reasons: list[Reason] = []  # why it is `fail`
+    bad_hosts: list[str] = []
 
     def __post_init__(self) -> None:
         if self.verdict is None:
@@ -211,17 +208,19 @@ class Run(Struct, kw_only=True):
 
     def decide(self) -> None:
         """Work out the verdict. The exit status and every report only show it."""
-        reasons = list(_triage_reasons(self.triage) if self.triage else _run_reasons(self))
-        self.verdict = Verdict(not reasons, reasons)
+        self.reasons = list(_triage_reasons(self.triage) if self.triage else _run_reasons(self))
+        self.verdict = "fail" if self.reasons else "pass"
+        blamed = (case.host for case in self.cases if case.host and not case.acceptable)
+        self.bad_hosts = list(self.triage.bad_hosts) if self.triage else sorted(set(blamed))
 
     @property
     def passed(self) -> bool:
-        return bool(self.verdict and self.verdict.passed)
+        return self.verdict == "pass"
 
     @property
     def other_reasons(self) -> list[Reason]:
         """The reasons that no case's own result shows."""
-        return [reason for reason in self.verdict.reasons if reason.kind != "case"] if self.verdict else []
+        return [reason for reason in self.reasons if reason.kind != "case"]
 
     def tally(self) -> str:
         counts = Counter("flaky" if case.flaky else case.status for case in self.cases)
@@ -351,11 +350,15 @@ def find_run(name: str) -> Path:
 def load(path: Path) -> Run:
     class Version(Struct):
         format: int
+        verdict: Any = None
 
     data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     try:
-        if (version := msgspec.json.decode(data, type=Version).format) > FORMAT:
-            raise InputError(f"{path} has format {version}, from a newer clusterkit; upgrade to read it")
+        version = msgspec.json.decode(data, type=Version)
+        if version.format > FORMAT:
+            raise InputError(f"{path} has format {version.format}, from a newer clusterkit; upgrade to read it")
+        if isinstance(version.verdict, dict):  # an earlier release's, whose reasons follow from the rest
+            data = msgspec.json.encode(msgspec.json.decode(data) | {"verdict": None})
         return msgspec.json.decode(data, type=Run)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path}: not a run record: {error}") from None
