@@ -21,7 +21,7 @@ from clusterkit.results.record import EXCLUDE_LIST, GOOD_HOSTS, UNTESTED_LINKS, 
 from clusterkit.run.executor import CaseExecutor
 from clusterkit.run.scheduling import size_on
 from clusterkit.secrets import mask
-from clusterkit.triage.search import Group, Search, slow_rails
+from clusterkit.run.search import Group, Search, slow_rails
 from clusterkit.workloads import workload_of
 
 _SUITE = "triage"

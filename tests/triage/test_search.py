@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from clusterkit.triage.search import Search, slow_rails
+from clusterkit.run.search import Search, slow_rails
 
 
 def names(count):
