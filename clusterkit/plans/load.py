@@ -166,3 +166,9 @@ def _problems(case: Case, places: set[str]) -> Iterator[str]:
         yield str(error)
     except re.error as error:
         yield f"expect: {error.pattern!r} is not a regular expression: {error.msg}"
+    for name, metric in case.metrics.items():
+        try:
+            if re.compile(metric.pattern).groups != 1:
+                yield f"metric {name}: {metric.pattern!r} needs one group in brackets, around the number"
+        except re.error as error:
+            yield f"metric {name}: {metric.pattern!r} is not a regular expression: {error.msg}"

@@ -20,6 +20,7 @@ VariableName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
 Positive = Annotated[int, Meta(ge=1, le=1_000_000)]
 PositiveFloat = Annotated[float, Meta(gt=0)]
+Share = Annotated[float, Meta(gt=0, le=1)]
 Size = Annotated[str, Meta(pattern=r"^\d+[KMGkmg]?$")]
 
 # Paths and names that only a host can supply. They stay in a plan's values until a case starts.
@@ -38,10 +39,20 @@ class Expect(Section):
     max_latency_us: PositiveFloat | None = None
     min: dict[Label, float] = {}  # by the metric's name
     max: dict[Label, float] = {}
+    min_of_median: Share | None = None  # among the case's groups and repetitions
+    min_of_ceiling: Share | None = None
     counters: dict[Label, Literal["rises", "steady"]] = {}
     transport: Literal["rdma", "tcp"] | None = None
     pattern: str | None = None
     forbid: str | None = None
+
+
+class MetricPattern(Section):
+    """How to pick a figure out of a case's output."""
+
+    pattern: str  # its one group is the number
+    unit: str = ""
+    higher_is_better: bool = True
 
 
 class Container(Section):
@@ -125,12 +136,16 @@ class Case(Struct, kw_only=True):
     ranks: int = 1
     all_nodes: bool = False  # then `nodes` is 1, and `ranks` is a node's, until `sized`
     rank_per_gpu: bool = False
+    covers_hosts: bool = False  # it runs on groups of `nodes` hosts, which together are all
+    doubles: bool = False  # and then on groups of twice the size, and so on up to all hosts
     timeout: int = 0
+    duration: int = 0  # it is repeated for this many seconds
     env: dict[str, str] = {}
     unset: list[str] = []
     debug_env: dict[str, str] = {}
     mpi_args: list[str] = []
     expect: Expect | None = None
+    metrics: dict[str, MetricPattern] = {}
     image: str | None = None
     binary_dirs: list[str] = []
     cwd: str | None = None
@@ -145,6 +160,12 @@ class Case(Struct, kw_only=True):
     @property
     def program(self) -> str:
         return PurePosixPath(self.binary).name
+
+    @property
+    def nodes_as_written(self) -> int | str:
+        if self.covers_hosts:
+            return "doubling" if self.doubles else {1: "each", 2: "pairs"}.get(self.nodes, f"groups of {self.nodes}")
+        return "all" if self.all_nodes else self.nodes
 
     def ranks_by_node(self) -> list[int]:
         share, extra = divmod(self.ranks, self.nodes)

@@ -24,21 +24,22 @@ from clusterkit.plans.model import (
     Case,
     Container,
     Expect,
+    MetricPattern,
     Plan,
     RecipeName,
     Upload,
     default_kind,
 )
 from clusterkit.plans.native import NativeFile, local_path
-from clusterkit.plans.schema import CaseEntry, Matrix, Settings
+from clusterkit.plans.schema import CaseEntry, Matrix, Nodes, Settings
 
 Part = TypeVar("Part", bound=msgspec.Struct)
 Origins = dict[str, dict[str, str]]
 """For each case's title, where each of its settings and variables was given."""
 
 _PLAN_KEYS = ("name", "description", "gpu", "lifecycle", "init", "mpi", "interface", "site", "slurm", "kubernetes")
-_MERGED_BY_NAME = ("env", "debug_env", "expect")
-_AS_WRITTEN = ("timeout", "binary_dirs", "cwd", "python", "requirements", "allow_skip")
+_MERGED_BY_NAME = ("env", "debug_env", "expect", "metrics")
+_AS_WRITTEN = ("timeout", "duration", "binary_dirs", "cwd", "python", "requirements", "allow_skip")
 _MATRIX_REFERENCE = re.compile(r"\$\{matrix\.([\w-]+)\}")
 
 
@@ -246,7 +247,7 @@ def _cases(suite: str, layer: _Layer, values: dict[str, Any], room: int) -> Iter
 
 def _label(key: str, value: Any) -> str:
     if key == "nodes":
-        return str(value or "all")
+        return str(value.written)
     return "unset" if value is None else shlex.join(value) if isinstance(value, list) else str(value)
 
 
@@ -267,8 +268,12 @@ def _case(suite: str, values: dict[str, Any]) -> Case:
     if not binary:
         raise InputError("the case has no binary")
     nodes, per_node, ranks = values.get("nodes", 1), values.get("ranks_per_node", 1), values.get("ranks")
+    covers_hosts = isinstance(nodes, Nodes) and nodes.covers_hosts
     if ranks and not 0 < nodes <= ranks:
         raise InputError(f"{ranks} ranks cannot be spread over {nodes or 'all'} nodes; give ranks_per_node")
+    if ranks and covers_hosts and ranks % nodes:
+        raise InputError(f"{ranks} ranks would not test {nodes} hosts alike; give ranks_per_node")
+    metrics = values.get("metrics", {})
     env = values["env"]
     return Case(
         suite=suite,
@@ -280,11 +285,14 @@ def _case(suite: str, values: dict[str, Any]) -> Case:
         ranks=ranks or (nodes or 1) * (per_node or USUAL_GPUS),
         all_nodes=not nodes,
         rank_per_gpu=not (per_node or ranks),
+        covers_hosts=covers_hosts,
+        doubles=covers_hosts and nodes.written == "doubling",
         env={name: value for name, value in env.items() if value is not None},
         unset=[name for name, value in env.items() if value is None],
         debug_env={name: value for name, value in values.get("debug_env", {}).items() if value is not None},
         mpi_args=words(values.get("mpi_args", [])),
         expect=Expect(**values["expect"]) if "expect" in values else None,
+        metrics={name: MetricPattern(pattern=how) if isinstance(how, str) else how for name, how in metrics.items()},
         image=values["image"] or None,
         **{key: values[key] for key in _AS_WRITTEN if key in values},
     )

@@ -1,6 +1,6 @@
 """A native plan as it is written. `resolve` turns it into the model."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec import Meta
@@ -14,6 +14,7 @@ from clusterkit.plans.model import (
     Kubernetes,
     Label,
     Lifecycle,
+    MetricPattern,
     Positive,
     Section,
     SiteHints,
@@ -27,26 +28,39 @@ Env = dict[VariableName, str | None]
 
 
 class Count(int):
-    """A number, or a word that leaves it to the hosts, held as 0."""
+    """A number, or words that leave it to the hosts."""
 
-    word = ""
+    words: ClassVar[dict[str, int]] = {}  # each with the number that it is held as
+    takes_groups: ClassVar[bool] = False
+    written = ""
 
 
 class Nodes(Count):
-    word = "all"
+    words: ClassVar = {"all": 0, "each": 1, "pairs": 2, "doubling": 2}
+    takes_groups = True
+
+    @property
+    def covers_hosts(self) -> bool:
+        return not (self.written == "all" or self.written.isdecimal())
 
 
 class RanksPerNode(Count):
-    word = "gpus"
+    words: ClassVar = {"gpus": 0}
 
 
 def read_count(kind: type, value: Any) -> Count:
     assert issubclass(kind, Count)
-    if value == kind.word:
-        return kind(0)
-    if isinstance(value, str) and value.isdecimal() and 0 < float(value) <= 100_000:
-        return kind(value)
-    raise ValueError(f"expected a number from 1 to 100000 or {kind.word!r}, got {value!r}")
+    text = value if isinstance(value, str) else ""
+    digits = text.removeprefix("groups of ") if kind.takes_groups else text
+    if text in kind.words:
+        count = kind(kind.words[text])
+    elif digits.isdecimal() and 0 < float(digits) <= 100_000:
+        count = kind(digits)
+    else:
+        choices = " or ".join(map(repr, [*kind.words, *(["groups of N"] if kind.takes_groups else [])]))
+        raise ValueError(f"expected a number from 1 to 100000 or {choices}, got {value!r}")
+    count.written = str(count) if text.isdecimal() else text
+    return count
 
 
 class Matrix(Section):
@@ -70,10 +84,12 @@ class Settings(Section):
     ranks_per_node: RanksPerNode | None = None
     ranks: Positive | None = None
     timeout: Annotated[int, Meta(ge=0)] | None = None
+    duration: Annotated[int, Meta(ge=0)] | None = None
     env: Env | None = None
     debug_env: Env | None = None
     mpi_args: Words | None = None
     expect: Expect | None = None
+    metrics: dict[Label, MetricPattern | str] | None = None
     matrix: Matrix | None = None
     image: str | None = None
     binary_dirs: list[str] | None = None
@@ -119,7 +135,14 @@ class PlanFile(Settings):
 def json_schema() -> dict[str, Any]:
     def count(kind: type) -> dict[str, Any]:
         assert issubclass(kind, Count)
-        return {"anyOf": [{"type": "integer", "minimum": 1}, {"const": kind.word}]}
+        groups = [{"type": ["string"], "pattern": r"^groups of \d+$"}]
+        return {
+            "anyOf": [
+                {"type": "integer", "minimum": 1},
+                {"enum": [*kind.words]},
+                *(groups if kind.takes_groups else []),
+            ]
+        }
 
     def as_an_editor_sees_it(part: Any) -> Any:
         """Editors guess YAML's types, and know nothing of ${VAR}."""

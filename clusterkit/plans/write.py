@@ -56,15 +56,16 @@ def _settings(case: Case) -> dict[str, Any]:
         "binary": case.binary,
         "kind": case.kind != default_kind(case.binary) and case.kind,
         "args": _words(case.args),
-        "nodes": "all" if case.all_nodes else case.nodes,
+        "nodes": case.nodes_as_written,
         "ranks_per_node": "gpus" if case.rank_per_gpu else even and case.ranks // case.nodes,
         "ranks": not even and case.ranks,
         "mpi_args": _words(case.mpi_args),
         "env": case.env | dict.fromkeys(case.unset),
         "debug_env": dict(case.debug_env),
         "expect": msgspec.to_builtins(case.expect),
+        "metrics": msgspec.to_builtins(case.metrics),
     }
-    plain = ("timeout", "image", "binary_dirs", "cwd", "python", "requirements", "allow_skip")
+    plain = ("timeout", "duration", "image", "binary_dirs", "cwd", "python", "requirements", "allow_skip")
     return {key: value for key, value in (settings | {key: getattr(case, key) for key in plain}).items() if value}
 
 

@@ -57,7 +57,7 @@ def junit(run: Run) -> str:
 
 def _junit_result(case: CaseResult) -> Failure | Error | Skipped:
     """Choose JUnit's result. A case that should have run and did not is an error: CI must not show it green."""
-    kind = Skipped if case.excused else Failure if case.status in ("fail", "timeout") else Error
+    kind = Skipped if case.excused else Failure if case.has_failed else Error
     result = kind(printable(case.summary + (f" (on {case.host})" if case.host else "")), case.cause or case.status)
     result.text = printable("\n".join([*case.evidence, case.advice]))
     return result

@@ -10,11 +10,12 @@ from clusterkit.plans.resolve import Origins
 from clusterkit.secrets import mask, masked
 
 _KEYS = ("suite", "name", "binary", "args", "ranks", "nodes", "timeout", "env", "mpi_args", "kind", "image")
+_KEYS_IF_SET = ("all_nodes", "rank_per_gpu", "covers_hosts", "doubles", "duration")
 
 
 def plan_document(plan: Plan, origins: Origins | None) -> dict[str, Any]:
     def entry(case: Case) -> dict[str, Any]:
-        more = {key: True for key in ("all_nodes", "rank_per_gpu") if getattr(case, key)}
+        more = {key: getattr(case, key) for key in _KEYS_IF_SET if getattr(case, key)}
         places = {"origins": origins.get(case.title, {})} if origins is not None else {}
         return {key: masked(getattr(case, key)) for key in _KEYS} | more | places
 
@@ -28,7 +29,7 @@ def plan_lines(plan: Plan, origins: Origins | None) -> Iterator[str]:
         if case.suite != suite:
             yield (suite := case.suite)
         each = "gpus" if case.rank_per_gpu else f"{case.ranks / case.nodes:g}"
-        shape = f"{'all' if case.all_nodes else case.nodes} x {each}"
+        shape = f"{case.nodes_as_written} x {each}" + (f", for {case.duration} s" if case.duration else "")
         yield mask(f"  {case.name:{width}}  {shape:10}  {shlex.join([case.binary, *case.args])}")
         env = masked(case.env) if origins else {}
         for key, place in (origins or {}).get(case.title, {}).items():

@@ -120,7 +120,9 @@ def _traits(run: Run) -> list[tuple[str, list[tuple[str, list[str]]]]]:
 
 def _again(run: Run, case: CaseResult) -> str:
     words = ["ckit", "deploy", "build", "run"]
-    for name, value in (run.options | {"hosts": run.options.get("hosts") or fold(case.hosts)}).items():
+    for name, value in (
+        run.options | {"hosts": run.options.get("hosts") or fold(run.hosts if case.group_of else case.hosts)}
+    ).items():
         flag = f"--{name.replace('_', '-')}"
         words += [flag] if value is True else [f"{flag}={value}"] if value else []
-    return shlex.join([*words, f"--suite={case.suite}", f"--case={case.name}"])
+    return shlex.join([*words, f"--suite={case.suite}", f"--case={case.group_of or case.name}"])

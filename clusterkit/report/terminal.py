@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
 from tabulate import tabulate
 
 from clusterkit.console import counted, size_text
 from clusterkit.hosts.names import fold
 from clusterkit.results.compare import rankings
-from clusterkit.results.record import CaseResult, Comparison, GroupResult, Run, TriageRecord
+from clusterkit.results.record import EXCLUDE_LIST, GOOD_HOSTS, CaseResult, Comparison, GroupResult, Run, TriageRecord
 
 CASE_HEADINGS = ("suite", "case", "status", "hosts", "peak busbw", "of ceiling", "correct", "fast enough", "time")
 _YES_NO = {True: "yes", False: "no", None: ""}
@@ -63,8 +64,32 @@ def ranking_rows(names: Sequence[str], cases: Sequence[CaseResult]) -> list[list
     return [[case.name, case.speed_text(), *(case.env.get(name, "") for name in names)] for case in cases]
 
 
+def _with_passed_groups_as_one(cases: Sequence[CaseResult]) -> Iterator[CaseResult]:
+    """Let the slowest of a case's passed groups stand for all of its size."""
+    alike: dict[object, list[CaseResult]] = {}
+    for index, case in enumerate(cases):
+        is_passed_group = case.group_of and case.status == "pass"
+        alike.setdefault((case.planned_title, len(case.hosts)) if is_passed_group else index, []).append(case)
+    for groups in alike.values():
+        slowest = min(groups, key=_speed)
+        name = f"{slowest.group_of}, slowest of {len(groups)} x {len(slowest.hosts)}"
+        yield (
+            replace(slowest, name=name, hosts=[host for each in groups for host in each.hosts])
+            if groups[1:]
+            else slowest
+        )
+
+
+def _speed(case: CaseResult) -> list[float]:
+    return [*(metric.merit for metric in case.metrics), -case.seconds]
+
+
+def _host_lists(folder: Path) -> str:
+    return f"good hosts: {folder / GOOD_HOSTS}\nfor Slurm: --exclude=$(cat {folder / EXCLUDE_LIST})"
+
+
 def run_summary(run: Run, folder: Path) -> Iterator[str]:
-    rows = [case_cells(case) for case in run.cases]
+    rows = [case_cells(case) for case in _with_passed_groups_as_one(run.cases)]
     used = [index for index in range(len(CASE_HEADINGS)) if any(row[index] for row in rows)]
     yield table([[row[index] for index in used] for row in rows], [CASE_HEADINGS[index] for index in used])
     if not run.rehearsal:
@@ -75,7 +100,10 @@ def run_summary(run: Run, folder: Path) -> Iterator[str]:
                 [(c.speed_text(), c.name, env) for c, env in zip(cases, differing, strict=True)], tablefmt="plain"
             )
     notes = {
-        note: None for case in run.cases if not run.rehearsal for note in (f"{case.title}: {r}" for r in remarks(case))
+        note: None
+        for case in run.cases
+        if not run.rehearsal
+        for note in (f"{case.planned_title}: {r}" for r in remarks(case))
     }
     yield from (f"note: {note}" for note in notes)
     for case in failures(run):
@@ -87,6 +115,8 @@ def run_summary(run: Run, folder: Path) -> Iterator[str]:
     for summary in dict.fromkeys(case.summary for case in passed_over):
         yield f"\n{counted(sum(case.summary == summary for case in passed_over), 'case')} did not run: {summary}"
     yield from (f"\n{reason}" for reason in run.other_reasons if reason.kind != "baseline")
+    if any(case.group_of for case in run.cases):
+        yield f"\nbad hosts: {fold(run.bad_hosts) or 'none'}\n{_host_lists(folder)}"
     if run.baseline:
         yield ""
         yield from comparison_summary(run.baseline)
@@ -133,7 +163,7 @@ def triage_summary(run: Run, folder: Path) -> Iterator[str]:
     if run.triage.untested_links:
         links = counted(run.triage.untested_links, "link")
         yield f"{links} not timed ({folder / 'untested-links'}); --all-pairs covers them"
-    yield f"good hosts: {folder / 'good-hosts'}\nfor Slurm: --exclude=$(cat {folder / 'slurm-exclude'})"
+    yield _host_lists(folder)
     yield headline(run)
 
 

@@ -34,12 +34,12 @@ def compare(before: Run, after: Run) -> Comparison:
     not_selected = set(after.not_selected)
     cases = [
         CaseChange(title, "not selected", case.peak_busbw)
-        if title in not_selected
+        if case.planned_title in not_selected
         else _compare_case(case, new.get(title))
         for title, case in old.items()
     ]
     cases += [
-        CaseChange(title, "broken" if _has_failed(case) else "new", None, case.peak_busbw, detail=case.summary)
+        CaseChange(title, "broken" if case.has_failed else "new", None, case.peak_busbw, detail=case.summary)
         for title, case in new.items()
         if title not in old
     ]
@@ -54,10 +54,6 @@ def against(baseline: Run, run: Run) -> Run:
     return copy
 
 
-def _has_failed(case: CaseResult) -> bool:
-    return case.status in ("fail", "timeout")
-
-
 def _shape(case: CaseResult) -> str:
     return f"{counted(case.ranks, 'rank')} on {counted(len(case.hosts), 'host')}"
 
@@ -67,7 +63,7 @@ def _compare_case(old: CaseResult, new: CaseResult | None) -> CaseChange:
         return CaseChange(old.title, "missing", old.peak_busbw)
     change = CaseChange(old.title, "same", old.peak_busbw, new.peak_busbw)
     before, after = _times(old), _times(new)
-    if _has_failed(new) and not _has_failed(old):
+    if new.has_failed and not old.has_failed:
         change.verdict, change.detail = "broken", new.summary
     elif old.status == "pass" and new.status != "pass":
         change.verdict, change.detail = "missing", new.summary

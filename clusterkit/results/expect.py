@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from clusterkit.hosts.names import fold
 from clusterkit.plans.model import Case, Expect
 from clusterkit.plans.sweep import parse_size
+from clusterkit.results.ceiling import Ceiling
 from clusterkit.results.judge import Finding, slow_path, used_tcp
 from clusterkit.results.log import Output
 from clusterkit.results.metrics import Metric
@@ -20,7 +21,9 @@ _SENT = ("port_xmit_data", "tx_rdma_ucast_bytes", "tx_bytes", "rdma_write_bytes"
 
 
 def judges_speed(expect: Expect) -> bool:
-    return bool(expect.min_busbw or expect.min_busbw_at or expect.max_latency_us or expect.min or expect.max)
+    return any(
+        (expect.min_busbw, expect.min_busbw_at, expect.max_latency_us, expect.min, expect.max, expect.min_of_ceiling)
+    )
 
 
 def missed_speed(expect: Expect, metrics: Sequence[Metric], rows: Sequence[Row]) -> Iterator[Finding]:
@@ -42,6 +45,22 @@ def missed_speed(expect: Expect, metrics: Sequence[Metric], rows: Sequence[Row])
             yield Finding("missed-expectation", f"the plan expects a speed at {size}, and no row has that size")
         elif max(near) < floor:
             yield Finding("low-bandwidth", f"{max(near):g} GB/s at {size} is under the expected {floor:g}")
+
+
+def missed_metrics(case: Case, metrics: Sequence[Metric]) -> Iterator[Finding]:
+    for name in case.metrics.keys() - {metric.name for metric in metrics}:
+        pattern = case.metrics[name].pattern
+        yield Finding("incomplete-results", f"metric {name}: {pattern!r} matches no line, or what is not a number")
+
+
+def missed_ceiling(share: float, ceiling: Ceiling | None) -> Finding | None:
+    if not (ceiling and ceiling.share is not None):
+        why = f": {ceiling.arithmetic}" if ceiling else ""
+        return Finding("missed-expectation", f"the plan expects a share of the ceiling, which is not known{why}")
+    if ceiling.share < share:
+        summary = f"it reached {ceiling.share:.0%} of the hardware's ceiling, under the expected {share:.0%}"
+        return Finding("low-bandwidth", summary, evidence=[ceiling.arithmetic])
+    return None
 
 
 def missed_counters(expect: Expect, counters: Counters, hosts: Iterable[str]) -> Iterator[Finding]:

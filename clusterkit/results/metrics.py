@@ -1,9 +1,13 @@
 """Named measurements, which `expect`, `compare` and the reports treat alike."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
+from clusterkit.plans.model import MetricPattern
 from clusterkit.results.table import Row
 
 
@@ -13,8 +17,13 @@ class Metric(Struct, frozen=True):
     unit: str
     higher_is_better: bool = True
 
+    @property
+    def merit(self) -> float:
+        """The value, with the sign that makes more better."""
+        return self.value if self.higher_is_better else -self.value
+
     def __str__(self) -> str:
-        return f"{self.name} {self.value:.4g} {self.unit}"
+        return f"{self.name} {self.value:.4g} {self.unit}".rstrip()
 
 
 def table_metrics(rows: Sequence[Row]) -> list[Metric]:
@@ -27,3 +36,23 @@ def table_metrics(rows: Sequence[Row]) -> list[Metric]:
         Metric("algbw", max(half.algbw for row in rows for half in row.halves), "GB/s"),
         Metric("latency", min(rows, key=lambda row: row.size).time_us, "us", higher_is_better=False),
     ]
+
+
+def picked_metrics(patterns: Mapping[str, MetricPattern], lines: Iterable[str]) -> list[Metric]:
+    """Return the worst figure that each pattern finds, since every rank may print one."""
+    found: dict[str, list[float]] = {name: [] for name in patterns}
+    for line in lines:
+        for name, how in patterns.items():
+            for text in re.findall(how.pattern, line):
+                found[name].append(_number(text))
+    return [
+        Metric(name, (min if how.higher_is_better else max)(found[name]), how.unit, how.higher_is_better)
+        for name, how in patterns.items()
+        if found[name] and all(map(math.isfinite, found[name]))
+    ]
+
+
+def _number(text: str) -> float:
+    with suppress(ValueError):
+        return float(text)
+    return math.nan

@@ -31,9 +31,20 @@ OTHER_OUTPUT = ((RUNS.name, "builds"), (RUNS.name, "detached"))
 Status = Literal["pass", "fail", "timeout", "skip", "not-run"]
 
 
+class Sample(Struct):
+    """One repetition of a case."""
+
+    at: float  # seconds after the first began
+    passed: bool
+    cause: str | None
+    metrics: list[Metric]  # of a table's, only its best rate
+    log: str | None
+
+
 class CaseResult(Struct, kw_only=True):
     suite: str
     name: str
+    group_of: str | None = None  # the name of the plan's case, if that covers the hosts and this is one of its groups
     status: Status = "not-run"
     hosts: list[str] = []
     cause: str | None = None
@@ -41,6 +52,7 @@ class CaseResult(Struct, kw_only=True):
     peak_busbw: float | None = None
     log: str | None = None
     host: str | None = None  # to blame
+    bad_hosts: list[str] = []  # of a group: those that fail beside good hosts too
     failed_hosts: dict[str, list[str]] = {}  # each host whose ranks failed, with their last lines
     summary: str = ""
     evidence: list[str] = []
@@ -71,10 +83,23 @@ class CaseResult(Struct, kw_only=True):
     metrics: list[Metric] = []
     table: list[Row] = []
     repeats: list[list[Row]] = []
+    samples: list[Sample] = []  # if it was repeated
 
     @property
     def title(self) -> str:
         return f"{self.suite}/{self.name}"
+
+    @property
+    def planned_title(self) -> str:
+        return f"{self.suite}/{self.group_of or self.name}"
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in ("fail", "timeout")
+
+    @property
+    def blamed(self) -> list[str]:
+        return [] if self.acceptable else list(dict.fromkeys(filter(None, [self.host, *self.bad_hosts])))
 
     @property
     def acceptable(self) -> bool:
@@ -210,7 +235,7 @@ class Run(Struct, kw_only=True):
         """Work out the verdict. The exit status and every report only show it."""
         self.reasons = list(_triage_reasons(self.triage) if self.triage else _run_reasons(self))
         self.verdict = "fail" if self.reasons else "pass"
-        blamed = (case.host for case in self.cases if case.host and not case.acceptable)
+        blamed = (host for case in self.cases for host in case.blamed)
         self.bad_hosts = list(self.triage.bad_hosts) if self.triage else sorted(set(blamed))
 
     @property

@@ -29,7 +29,9 @@ def lack_of_room(case: Case, slots: Sequence[int | None]) -> str | None:
     if len(slots) < case.nodes:
         return f"it needs {counted(case.nodes, 'host')}, and has {len(slots)}"
     each = case.ranks_by_node()[0]
-    if sum(count is None or count >= each for count in slots) < (len(slots) if case.all_nodes else case.nodes):
+    if sum(count is None or count >= each for count in slots) < (
+        len(slots) if case.all_nodes or case.covers_hosts else case.nodes
+    ):
         return f"it needs {counted(each, 'slot')} a host, and the host list gives {min(filter(None, slots))}"
     return None
 

@@ -73,6 +73,10 @@ def run(plan: Plan, cases: Sequence[Case], hosts: Sequence[str]) -> Iterator[str
         job = workload_of(case).job(HostPaths(places, libraries=[f"{folder}/lib" for folder in folders.values()]))
         named = [*hosts, *(f"HOST{number + 1}" for number in range(len(hosts), case.nodes))][: case.nodes]
         yield f"# run {case.title!r}, for at most {job.timeout} s"
+        if case.covers_hosts:
+            yield f"# the first group of `nodes: {case.nodes_as_written}`; the others run at the same time"
+        if case.duration:
+            yield f"# again and again, for {case.duration} s"
         yield join(launchers.choose(job, Placement(named, interface=plan.interface)).command())
 
 

@@ -32,7 +32,9 @@ FORMATS = ("sh", "sbatch", "volcano")
 SSH_PORT = 2222
 _HERE = Path(__file__).parent
 _LARGEST_EMBEDDED = 64 << 10
-_UNCHECKED = "unlike `run`, an export does not check `expect`, a fallback from RDMA to TCP, or which library was loaded"
+_UNCHECKED = (
+    "unlike `run`, an export does not check `expect`, `metrics`, a fallback to TCP, or which library was loaded"
+)
 
 
 class Export:
@@ -55,6 +57,8 @@ class Export:
                 raise InputError(f"{case.title}: an export cannot look at the hosts; give their names under `site`")
             if ":" in case.args:
                 raise InputError(f"{case.title}: a plain mpirun line cannot pass the argument ':'")
+            if case.covers_hosts or case.duration:
+                raise InputError(f"{case.title}: an export runs a case once, on one group; leave it out with --case")
             if case.requirements:
                 raise InputError(f"{case.title}: an export cannot install its requirements; use a `setup` step")
         _refuse_secrets(plan, cases)

@@ -18,10 +18,15 @@ from clusterkit.workloads import workload_of
 def grade_passed(result: CaseResult, evidence: Evidence) -> None:
     case, output = evidence.case, evidence.output
     wanted = case.expect or Expect()
-    too_slow = list(expect.missed_speed(wanted, result.metrics, output.rows))
-    result.fast_enough = not too_slow if expect.judges_speed(wanted) else None
-    missed = [*_transport(evidence, result), *too_slow]
+    missed = [*_transport(evidence, result), *expect.missed_metrics(case, result.metrics)]
     hardware = _hardware(evidence, result) if workload_of(case).is_benchmark else None
+    if hardware:
+        result.ceiling, result.dips = grade(hardware, case.program, case.env, output.rows), dips(output.rows)
+    too_slow = list(expect.missed_speed(wanted, result.metrics, output.rows))
+    if wanted.min_of_ceiling and (finding := expect.missed_ceiling(wanted.min_of_ceiling, result.ceiling)):
+        too_slow.append(finding)
+    result.fast_enough = not too_slow if expect.judges_speed(wanted) else None
+    missed += too_slow
     if hardware and (impossible := _beyond_hardware(evidence, hardware)):
         missed.insert(0, impossible)
         result.correct = result.fast_enough = None
@@ -34,8 +39,6 @@ def grade_passed(result: CaseResult, evidence: Evidence) -> None:
         result.notes.append("validation was off")
     if output.size_limit:
         result.notes.append(f"the GPUs' memory limited sizes to {output.size_limit} bytes")
-    if hardware:
-        result.ceiling, result.dips = grade(hardware, case.program, case.env, output.rows), dips(output.rows)
     warnings = [line for line in judge.unknown_error_lines(output) if "NCCL WARN" in line]
     result.notes += [f"it warned: {line}" for line in warnings[:2]]
 

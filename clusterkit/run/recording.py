@@ -15,8 +15,9 @@ from clusterkit.facts.summary import summarise
 from clusterkit.plans.model import Case
 from clusterkit.results import record
 from clusterkit.results.compare import compare
-from clusterkit.results.record import BuildRecord, Run
+from clusterkit.results.record import BuildRecord, CaseResult, Run
 from clusterkit.run.executor import CaseExecutor, blank_result
+from clusterkit.run.host_lists import unproven_hosts, write_host_lists
 from clusterkit.run.options import RunOptions
 from clusterkit.run.scheduling import CaseScheduler
 from clusterkit.secrets import mask, masked
@@ -72,13 +73,19 @@ def _settle_untested_hosts(executor: CaseExecutor, run: Run) -> None:
     """Put back the passed cases that would have used a host that is back now. Hosts that are still away stay owed."""
     cases, live = {case.title: case for case in executor.plan.cases}, [host.name for host in executor.cluster.live]
     first_back = next((place for place, name in enumerate(live) if name in run.unusable_hosts), None)
-    for index, result in enumerate(run.cases):
-        case = cases[result.title]
-        if result.status == "pass" and first_back is not None and (case.all_nodes or first_back < case.nodes):
-            run.cases[index] = blank_result(case)
-            run.cases[index].summary = _NOT_REACHED
+    kept: list[CaseResult] = []
+    owed = {result.title for result in run.cases if result.status == "not-run"}
+    for result in run.cases:
+        case = cases[result.planned_title]
+        would_use = first_back is not None and (case.all_nodes or case.covers_hosts or first_back < case.nodes)
+        if result.status != "pass" or not would_use:
+            kept.append(result)
+        elif case.title not in owed:  # once for all its groups
+            owed.add(case.title)
+            kept.append(msgspec.structs.replace(blank_result(case), summary=_NOT_REACHED))
+    run.cases = kept
     run.unusable_hosts = {name: why for name, why in run.unusable_hosts.items() if name not in live}
-    needs_all = any(result.status == "not-run" and cases[result.title].all_nodes for result in run.cases)
+    needs_all = any(cases[title].all_nodes or cases[title].covers_hosts for title in owed)
     # A scheduler's next job has other hosts, which stand for those of the first if there are as many.
     if needs_all and not (executor.cluster.scheduler and len(live) >= len(run.hosts)):
         run.unusable_hosts |= dict.fromkeys(run.hosts.keys() - set(live), "the resumed run does not have it")
@@ -110,6 +117,8 @@ def run_remaining(executor: CaseExecutor, run: Run, folder: Path, options: RunOp
             run.baseline = compare(baseline, run)
     finally:
         scheduler.save()
+        if any(case.covers_hosts for case in executor.plan.cases if case.title not in run.not_selected):
+            write_host_lists(folder, executor.cluster.hosts, run.bad_hosts, unproven_hosts(run))
 
 
 def baseline_of(run: Run, folder: Path) -> Run | None:

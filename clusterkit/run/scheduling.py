@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from clusterkit import console
 from clusterkit.console import counted
 from clusterkit.deploy.naming import slug
@@ -15,13 +13,15 @@ from clusterkit.deploy.node import Node
 from clusterkit.hosts.names import fold
 from clusterkit.plans.model import Case
 from clusterkit.remote.fanout import Background, winding_down
-from clusterkit.results import record
+from clusterkit.results import record, relative
 from clusterkit.results.record import CaseResult, Run
 from clusterkit.run.capacity import lack_of_room, sized
 from clusterkit.run.executor import CaseExecutor
+from clusterkit.run.fleet import FleetRun
 from clusterkit.run.options import RunOptions
+from clusterkit.run.repetition import Repetitions, note_failure_rate
 from clusterkit.secrets import mask
-from clusterkit.workloads import with_debug, workload_of
+from clusterkit.workloads import workload_of
 
 
 def size_on(case: Case, nodes: Sequence[Node], *, rehearsal: bool = False) -> Case:
@@ -39,6 +39,7 @@ def with_slots_for(case: Case, nodes: Sequence[Node]) -> list[Node]:
 class CaseScheduler:
     def __init__(self, executor: CaseExecutor, run: Run, folder: Path, options: RunOptions) -> None:
         self._executor, self._run, self._folder, self._options = executor, run, folder, options
+        self._results = [[result] for result in run.cases]  # a case that covers the hosts has one for each group
         self._changed = threading.Condition()
         self._taken: set[str] = set()
         self._alone = False  # whether the running case wants the network to itself
@@ -67,7 +68,7 @@ class CaseScheduler:
 
     def _start(self, index: int, case: Case) -> None:
         options, executor = self._options, self._executor
-        alone = options.serial or (workload_of(case).is_benchmark and not options.parallel)
+        alone = options.serial or case.covers_hosts or (workload_of(case).is_benchmark and not options.parallel)
 
         def fitted() -> tuple[Case, str | None]:
             found = size_on(case, executor.readiness.nodes(case.image), rehearsal=executor.plan.rehearsal)
@@ -75,12 +76,12 @@ class CaseScheduler:
 
         def free_nodes(found: Case) -> list[Node]:
             fitting = with_slots_for(found, executor.readiness.nodes(case.image))
-            return [node for node in fitting if node.name not in self._taken][: found.nodes]
+            return [node for node in fitting if node.name not in self._taken]
 
         def can_decide() -> bool:
             found, problem = fitted()
             in_the_way = self._taken and (alone or self._alone)
-            return bool(problem) or (not in_the_way and len(free_nodes(found)) == found.nodes)
+            return bool(problem) or (not in_the_way and len(free_nodes(found)) >= found.nodes)
 
         with self._changed:
             self._wait_until(can_decide)
@@ -88,10 +89,21 @@ class CaseScheduler:
             if problem:
                 self._pass_over(index, found, problem)
                 return
-            nodes = free_nodes(found)
+            nodes = (
+                self._worth_covering(found, free_nodes(found))
+                if case.covers_hosts
+                else free_nodes(found)[: found.nodes]
+            )
+            if len(nodes) < found.nodes:
+                self._pass_over(index, found, "too few hosts are left that no case has blamed")
+                return
             self._taken |= {node.name for node in nodes}
             self._alone = alone
             self._calls.append(Background(partial(self._work, index, found, nodes)))
+
+    def _worth_covering(self, case: Case, nodes: list[Node]) -> list[Node]:
+        """Leave out the hosts that have been blamed, where they would spoil their partners' results."""
+        return nodes if case.nodes == 1 else [node for node in nodes if node.name not in self._run.bad_hosts]
 
     def _wait_until(self, ready: Callable[[], bool]) -> None:
         with self._changed:
@@ -105,19 +117,16 @@ class CaseScheduler:
             self._calls = [call for call in self._calls if not call.done.is_set()]
 
     def _pass_over(self, index: int, case: Case, problem: str) -> None:
-        result = self._run.cases[index]
+        (result,) = self._results[index]
         # Hosts that were lost or busy are no reason to skip: those cases should have run.
         by_design = not (self._executor.cluster.dropped or self._run.unusable_hosts or self._executor.ended)
         result.status, result.summary = "skip" if by_design else "not-run", problem
         result.excused = by_design and (case.allow_skip or self._options.allow_skips)
-        self._finish(index, result)
+        self._finish(index, case, [result])
 
     def _work(self, index: int, case: Case, nodes: list[Node]) -> None:
         try:
-            console.say(
-                f"{self._count(index)} {case.title}: {counted(case.ranks, 'rank')} on {fold(n.name for n in nodes)}"
-            )
-            self._finish(index, self._attempts(index, case, nodes))
+            self._finish(index, case, self._results_of(index, case, nodes))
         except BaseException as error:
             self._crash = error
         finally:
@@ -125,38 +134,28 @@ class CaseScheduler:
                 self._taken -= {node.name for node in nodes}
                 self._changed.notify()
 
-    def _attempts(self, index: int, case: Case, nodes: list[Node]) -> CaseResult:
-        options, executor = self._options, self._executor
-        stem = self._folder / "logs" / f"{index + 1:03}-{slug(case.name, 60)}"
-        folders = (path for n in itertools.count(1) if not (path := Path(f"{stem}.{n}") if n > 1 else stem).exists())
+    def _results_of(self, index: int, case: Case, nodes: list[Node]) -> list[CaseResult]:
+        logs, say = self._folder / "logs" / f"{index + 1:03}-{slug(case.name, 60)}", partial(self._say, index, case)
+        if case.covers_hosts:
+            return FleetRun(self._executor, self._options, self._folder, case, nodes, logs, say).run()
+        say(f"{counted(case.ranks, 'rank')} on {fold(node.name for node in nodes)}")
+        result = Repetitions(self._executor, self._options, self._folder, case, nodes, logs).run()
+        if case.expect and case.expect.min_of_median:
+            relative.hold_against(relative.medians([result]), case.expect.min_of_median, result)
+        note_failure_rate(result, case)
+        return [result]
 
-        def attempt(*, debug: bool) -> CaseResult:
-            changed = replace(with_debug(case) if debug else case, timeout=options.timeout or case.timeout)
-            return executor.execute(changed, nodes, next(folders), self._folder)
-
-        result = attempt(debug=options.debug)
-        for _ in range(options.repeat - 1):
-            if result.status == "pass":
-                again = attempt(debug=options.debug)
-                result = replace(result, repeats=[*result.repeats, again.table]) if again.status == "pass" else again
-        intact = not any(node.name in executor.cluster.dropped for node in nodes) and not executor.interrupt.is_set()
-        if options.rerun_failed and result.status in ("fail", "timeout") and intact:
-            again = attempt(debug=True)
-            result.flaky = again.status == "pass"
-            result.notes.append(f"{'flaky: passed' if result.flaky else again.status} on a second try ({again.log})")
-            if result.cause == "unclassified" and again.cause not in (None, "unclassified"):
-                told = ("cause", "host", "summary", "evidence", "advice")
-                result = replace(result, **{key: getattr(again, key) for key in told})
-        result.excused |= result.status == "skip" and options.allow_skips
-        return result
-
-    def _finish(self, index: int, result: CaseResult) -> None:
+    def _finish(self, index: int, case: Case, results: list[CaseResult]) -> None:
         with self._changed:
-            self._run.cases[index] = result
+            self._results[index] = results
+            self._run.cases = list(itertools.chain(*self._results))
             self.save()
-        detail = result.summary or result.speed_text()
-        blame = f" [{', '.join(filter(None, (result.cause, result.host)))}]" if result.cause else ""
-        console.say(f"{self._count(index)} {result.title}: {result.status.upper()}{blame} {detail}".rstrip())
+        if passed := sum(result.status == "pass" for result in results if result.group_of):
+            self._say(index, case, f"PASS in {passed} of {counted(len(results), 'group')}")
+        for result in (result for result in results if not (result.group_of and result.status == "pass")):
+            detail = result.summary or result.speed_text()
+            blame = f" [{', '.join([result.cause, *result.blamed])}]" if result.cause else ""
+            self._say(index, result, f"{result.status.upper()}{blame} {detail}")
 
-    def _count(self, index: int) -> str:
-        return f"[{index + 1}/{len(self._run.cases)}]"
+    def _say(self, index: int, subject: Case | CaseResult, text: str) -> None:
+        console.say(f"[{index + 1}/{len(self._results)}] {subject.title}: {text}".rstrip())

@@ -197,7 +197,7 @@ class Session:
             if resumed:
                 stack.enter_context(record.locked(resumed.parent, wait=wait))
                 earlier = record.load(resumed)
-                options, titles = options.over(earlier.run_options), {case.title for case in earlier.cases}
+                options, titles = options.over(earlier.run_options), {case.planned_title for case in earlier.cases}
                 cases = [case for case in cases if case.title in titles]
             stack.enter_context(self._held(for_run=True, wait=wait) if self.options.plan else self._provided(wait=wait))
             slots = [host.slots for host in self.cluster.hosts]

@@ -17,11 +17,12 @@ from clusterkit.remote.fanout import together
 from clusterkit.results import record
 from clusterkit.results.ceiling import NIC_EFFICIENCY, Hardware, ceiling
 from clusterkit.results.judge import Finding
-from clusterkit.results.record import EXCLUDE_LIST, GOOD_HOSTS, UNTESTED_LINKS, CaseResult, Run, TriageRecord
+from clusterkit.results.record import UNTESTED_LINKS, CaseResult, Run, TriageRecord
 from clusterkit.run.executor import CaseExecutor
+from clusterkit.run.host_lists import write_host_lists
 from clusterkit.run.scheduling import size_on
-from clusterkit.secrets import mask
 from clusterkit.run.search import Group, Search, slow_rails
+from clusterkit.secrets import mask
 from clusterkit.workloads import workload_of
 
 _SUITE = "triage"
@@ -36,9 +37,8 @@ def triage_plan(plan: Plan | None, image: str | None) -> Plan:
     model = next((case for case in cases if workload_of(case).is_benchmark), blank)
     folder, slash, _ = model.binary.rpartition("/")
     binary = f"{folder}{slash}all_reduce_perf"
-    test = replace(
-        model, suite=_SUITE, name="all_reduce", binary=binary, kind=default_kind(binary), expect=None, all_nodes=True
-    )
+    test = replace(model, suite=_SUITE, name="all_reduce", binary=binary, kind=default_kind(binary), all_nodes=True)
+    test = replace(test, expect=None, metrics={})
     return replace(plan, cases=[test, *cases]) if plan else Plan(name=_SUITE, cases=[test])
 
 
@@ -176,9 +176,7 @@ class Triage:
         # Leaving out one end of a bad link is enough to avoid it.
         avoid = {*found.bad_hosts, *(second for _, second in found.bad_links)}
         unsure = {*found.suspects, *found.untested_hosts}
-        good = [host for host in self._executor.cluster.hosts if host.name not in avoid | unsure]
-        (self._folder / GOOD_HOSTS).write_text("".join(f"{host.line}\n" for host in good))
-        (self._folder / EXCLUDE_LIST).write_text(f"{fold(avoid)}\n")
+        write_host_lists(self._folder, self._executor.cluster.hosts, avoid, unsure)
         if len(self._nodes) <= _MOST_HOSTS_IN_A_MESH:
             peers = {host: search.untested_peers(host) for host in self._nodes if host not in found.bad_hosts}
             (self._folder / UNTESTED_LINKS).write_text("".join(f"{h}: {fold(p)}\n" for h, p in peers.items() if p))

@@ -11,7 +11,7 @@ from clusterkit.job import DEFAULT_TIMEOUT, HostPaths, Job
 from clusterkit.plans.model import Case, Kind
 from clusterkit.results.judge import Finding
 from clusterkit.results.log import LogReader, Output
-from clusterkit.results.metrics import Metric, table_metrics
+from clusterkit.results.metrics import Metric, picked_metrics, table_metrics
 
 _DEBUG_FILE = "${dir.logs}/nccl.%h.%p.log"
 _DEBUG_ENV = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,BOOTSTRAP,ENV,NET,GRAPH", "NCCL_DEBUG_FILE": _DEBUG_FILE}
@@ -126,7 +126,11 @@ class Workload:
 
     def metrics(self, reports: Reports) -> list[Metric]:
         """Return what was measured. Any program may print a table as nccl-tests does."""
-        return table_metrics(reports.outputs[0].rows)
+        measured = [metric for metric in table_metrics(reports.outputs[0].rows) if metric.name not in self.case.metrics]
+        if not self.case.metrics:
+            return measured
+        with reports.log.open(encoding="utf-8", errors="replace") as lines:
+            return measured + picked_metrics(self.case.metrics, lines)
 
     def export_check(self) -> str:
         """Return a shell test of the output in "$log", for an export, which has no Python."""

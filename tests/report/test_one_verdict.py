@@ -3,13 +3,11 @@
 import json
 from pathlib import Path
 
-import msgspec
-
 from clusterkit.results import record
 from clusterkit.results.compare import against
 from clusterkit.results.metrics import Metric
 from clusterkit.results.record import CaseResult, Run
-from tests.support.cli import TESTS, sh, write_plan
+from tests.support.cli import sh, write_plan
 
 
 def shown(ckit, folder):
@@ -54,9 +52,3 @@ def test_metrics_are_compared_in_their_own_direction():
     assert against(run(10, 5), run(20, 1)).passed
     (reason,) = against(run(10, 5), run(9.5, 8)).reasons
     assert str(reason) == "s/a is slower against the baseline: wait 8 ms, from 5"
-
-
-def test_a_record_whose_verdict_is_an_object_opens_whole():
-    path = TESTS / "results/records/format-1-verdict-object.json"
-    stored, opened = json.loads(path.read_text()), msgspec.to_builtins(record.load(path))
-    assert opened == stored | {"verdict": "fail", "reasons": stored["verdict"]["reasons"], "bad_hosts": ["gpu02"]}

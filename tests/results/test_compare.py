@@ -72,7 +72,10 @@ def test_stored_records_open_whole(path, ckit):
             return all(holds(now[key], value) for key, value in then.items())
         return all(holds(*pair) for pair in zip(now, then, strict=True)) if isinstance(then, list) else now == then
 
-    assert holds(msgspec.json.decode(msgspec.json.encode(record.load(path))), msgspec.json.decode(path.read_bytes()))
+    stored = msgspec.json.decode(path.read_bytes())
+    if isinstance(verdict := stored.get("verdict"), dict):
+        stored |= {"verdict": "pass" if verdict["passed"] else "fail", "reasons": verdict["reasons"]}
+    assert holds(msgspec.json.decode(msgspec.json.encode(record.load(path))), stored)
     assert "<h1" in ckit("report", "--run", path).out
 
 

@@ -13,7 +13,9 @@ from clusterkit.job import HostPaths
 from clusterkit.launchers import Placement
 from clusterkit.plans.formats.mpirun_line import read_mpirun_lines
 from clusterkit.plans.load import checked
-from clusterkit.plans.model import Build, Case, Expect, Plan
+from clusterkit.plans.model import Build, Case, Expect, MetricPattern, Plan
+from clusterkit.results.ceiling import Ceiling
+from clusterkit.results.expect import missed_ceiling
 from clusterkit.results.record import CaseResult
 from clusterkit.run.case_result import fill_result
 from clusterkit.run.evidence import LOG, CaseHost, Evidence, Observed
@@ -100,6 +102,32 @@ def test_each_lack_has_its_cause(kind, given, cause, host):
 def test_any_metric_can_be_expected(expect, summary):
     result = judged(case_of(expect=expect), TABLE)
     assert (result.status, result.summary) == ("fail" if summary else "pass", summary)
+
+
+@pytest.mark.parametrize(
+    ("log", "figures"),
+    [
+        ("rate 7.5 wait 2\nrate 1e1 wait 3\n", ["rate 7.5 TFLOP/s", "wait 3"]),
+        ("rate 7.5\n", None),
+        ("rate 7.5 wait 2\nrate nan\n", None),
+        ("rate fast wait 2\n", None),
+    ],
+)
+def test_patterns_pick_the_worst_figure_and_a_missing_one_fails(log, figures):
+    metrics = {
+        "rate": MetricPattern(pattern=r"rate (\S+)", unit="TFLOP/s"),
+        "wait": MetricPattern(pattern=r"wait (\S+)", higher_is_better=False),
+    }
+    result = judged(case_of("command", metrics=metrics), log)
+    assert (list(map(str, result.metrics)) if result.status == "pass" else result.cause) == (
+        figures or "incomplete-results"
+    )
+
+
+def test_a_share_of_the_ceiling_must_be_known_and_reached():
+    assert "not known" in judged(case_of(expect=Expect(min_of_ceiling=0.8)), TABLE).summary
+    assert missed_ceiling(0.8, Ceiling(50, "", 0.8)) is None
+    assert missed_ceiling(0.8, Ceiling(50, "", 0.5)).cause == "low-bandwidth"
 
 
 def test_a_recorded_line_reads_back_as_its_case():
