@@ -37,8 +37,20 @@ def fold(names: Iterable[str]) -> str:
 @lru_cache(maxsize=256)
 def _fold(unique: frozenset[str]) -> str:
     plain = [name for name in sorted(unique) if re.fullmatch(r"[\w.-]+", name)]
-    folded = [str(NodeSet.fromlist(plain, resolver=RESOLVER_NOGROUP))] if plain else []
+    folded = [str(NodeSet.fromlist(_by_last_number(plain), resolver=RESOLVER_NOGROUP))] if plain else []
     return ",".join(folded + sorted(unique.difference(plain)))
+
+
+def _by_last_number(names: Iterable[str]) -> list[str]:
+    """Join the names that differ only there. NodeSet is slow with many that hold several numbers, as addresses do."""
+    numbers: dict[tuple[str, str], list[str]] = {}
+    others = []
+    for name in names:
+        if parts := re.fullmatch(r"(.*?)([0-9]+)(\D*)", name):
+            numbers.setdefault((parts[1], parts[3]), []).append(parts[2])
+        else:
+            others.append(name)
+    return [*others, *(f"{head}[{','.join(listed)}]{tail}" for (head, tail), listed in numbers.items())]
 
 
 def group(values: Mapping[str, Value]) -> list[tuple[Value, list[str]]]:
