@@ -54,6 +54,7 @@ for folder in root home tmp var/lib/containers var/log; do
   mount --bind "/run/lab/${folder##*/}" "/$folder"
 done
 mount --bind /run/lab/var-tmp /var/tmp
+mount -t tmpfs -o mode=755 tmpfs /var/cache # where root's podman keeps its short names
 
 # The shared folder has one path on the machine and on every node. The other nodes' folders are out of sight.
 mount -t tmpfs -o mode=755 tmpfs "${lab%/*}"
