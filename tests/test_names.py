@@ -7,7 +7,7 @@ import clusterkit
 
 ROOT = Path(clusterkit.__file__).parent
 HOMES = {
-    "workloads": {"perf", "gtest", "pytest", "command"},
+    "workloads": {"perf", "gtest", "pytest", "nvbandwidth", "dcgm", "command"},
     "launchers": {"openmpi", "mpich", "Open MPI", "MPICH"},
     "facts/gpus": {"nvidia", "amd"},
     "deploy/engines": {"docker", "podman", "apptainer"},

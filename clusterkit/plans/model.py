@@ -12,10 +12,10 @@ MAX_CASES = 20_000
 USUAL_GPUS = 8  # shown for "one rank a GPU" until the hosts have been seen
 HOST_IMAGE = "host"  # not pulled: an image made on each host around its own /usr
 
-Kind = Literal["perf", "gtest", "pytest", "command"]
+Kind = Literal["perf", "gtest", "pytest", "nvbandwidth", "dcgm", "command"]
 GpuVendor = Literal["nvidia", "amd", "any"]
 RecipeName = Literal["generic", "nccl", "nccl-tests", "rccl", "rccl-tests", "mscclpp", "cpu-tests"]
-DEFAULT_BINARY = {"pytest": "pytest"}  # for the kinds that need none
+DEFAULT_BINARY = {"pytest": "pytest", "nvbandwidth": "nvbandwidth", "dcgm": "dcgmi"}  # for the kinds that need none
 VariableName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
 Positive = Annotated[int, Meta(ge=1, le=1_000_000)]

@@ -239,7 +239,9 @@ def _cases(suite: str, layer: _Layer, values: dict[str, Any], room: int) -> Iter
         chosen = values | {key: point[key] for key in settings}
         chosen["env"] = values.get("env", {}) | {key: point[key] for key in matrix.env}
         labels = {key: _label(key, value) for key, value in point.items()}
-        name = layer.settings.name or ("${matrix.binary}" if "binary" in point else str(chosen.get("binary")))
+        name = layer.settings.name or (
+            "${matrix.binary}" if "binary" in point else str(chosen.get("binary") or chosen.get("kind"))
+        )
         unnamed = [f"{key}={label}" for key, label in labels.items() if f"${{matrix.{key}}}" not in name]
         chosen["name"] = name + (f"[{','.join(unnamed)}]" if unnamed else "")
         yield _case(suite, _fill(chosen, labels) if axes else chosen)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from clusterkit.console import counted, size_text
 from clusterkit.results.explain import Explanation
+from clusterkit.results.metrics import worst_by_name
 
 
 def explanation_lines(found: Explanation) -> Iterator[str]:
@@ -17,6 +18,9 @@ def explanation_lines(found: Explanation) -> Iterator[str]:
         figures += [f"average {found.avg_busbw:g}"] if found.avg_busbw is not None else []
         figures += ["validation was off"] if found.validated is False else []
         yield "  " + ", ".join(figures)
+    else:
+        yield from (f"  {metric}" for metric in worst_by_name(found.metrics).values())
+    yield from (f"  note: {note}" for note in found.notes)
     if found.ceiling:
         share = f"; the peak is {found.ceiling.share:.0%} of it" if found.ceiling.share else ""
         yield f"  ceiling: {found.ceiling.arithmetic}{share}"

@@ -115,7 +115,7 @@ def run_summary(run: Run, folder: Path) -> Iterator[str]:
     for summary in dict.fromkeys(case.summary for case in passed_over):
         yield f"\n{counted(sum(case.summary == summary for case in passed_over), 'case')} did not run: {summary}"
     yield from (f"\n{reason}" for reason in run.other_reasons if reason.kind != "baseline")
-    if any(case.group_of for case in run.cases):
+    if any(case.group_of and not case.excused for case in run.cases):
         yield f"\nbad hosts: {fold(run.bad_hosts) or 'none'}\n{_host_lists(folder)}"
     if run.baseline:
         yield ""

@@ -116,7 +116,7 @@ no-kernel-image:
 # GPU and driver
 driver-too-old:
   meaning: the CUDA runtime is newer than the host's driver
-  signs: [CUDA driver version is insufficient]
+  signs: [CUDA driver version is insufficient, compiled with an unsupported toolchain]
   advice: Compare nvidia-smi with nvcc --version; upgrade the driver or use an older image.
 gpu-driver-unavailable:
   meaning: the process cannot reach the GPU driver
@@ -270,18 +270,18 @@ ib-qp-timeout:
   advice: Run `triage`; try NCCL_CROSS_NIC=0, or narrow NCCL_IB_HCA.
 ib-retry-exceeded:
   meaning: RDMA sends were never acknowledged; the fault is at either end or between them
-  signs: [[Got completion, '(?:error |status=)12\b|RETRY_EXC_ERR\(12\)|vendor[ _]err[ =]129\b']]
+  signs: [[Got completion, '(?:error |status=)12\b|RETRY_EXC_ERR\(12\)|vendor[ _]err[ =]129\b'], "Failed status 12: wr_id"]
   blame: named
   advice: Run `triage` and read both ends' port counters. At once, it is routing or the GID; later, a link or congestion.
 ib-protection-acs:
   meaning: PCIe ACS or the IOMMU breaks GPUDirect RDMA
-  signs: [[Got completion, '(?:error |status=)4\b|LOC_PROT_ERR|vendor[ _]err[ =]81\b']]
+  signs: [[Got completion, '(?:error |status=)4\b|LOC_PROT_ERR|vendor[ _]err[ =]81\b'], "Failed status 4: wr_id"]
   weight: 2.5
   lies_with_host: true
   advice: Confirm with NCCL_NET_GDR_LEVEL=0, and turn off ACS (SrcValid+ in lspci -vvv) on bare metal.
 ib-remote-access:
   meaning: a peer's NIC refused access to its memory
-  signs: [[Got completion, '(?:error |status=)10\b|REM_ACCESS_ERR']]
+  signs: [[Got completion, '(?:error |status=)10\b|REM_ACCESS_ERR'], "Failed status 10: wr_id"]
   blame: named
   advice: Read the peer's log and kernel log, since the fault is there; try NCCL_NET_GDR_LEVEL=0.
 ib-async-error:
@@ -292,7 +292,7 @@ ib-async-error:
   advice: Read this host's kernel log and port counters.
 ib-flushed:
   meaning: RDMA work was thrown away after an earlier error, which may be another rank's
-  signs: [[Got completion, '(?:error |status=)5\b|WR_FLUSH_ERR']]
+  signs: [[Got completion, '(?:error |status=)5\b|WR_FLUSH_ERR'], "Failed status 5: wr_id"]
   weight: 1
   blame: named
   advice: Look for the first error in every host's log.
@@ -343,6 +343,10 @@ wrong-placement:
 missed-expectation:
   meaning: the run did not show what the plan expects
   advice: Compare the log with the case's `expect`.
+gpu-diagnostic:
+  meaning: the vendor's diagnostic failed
+  lies_with_host: true
+  advice: Follow its message, and run it again on that GPU before the host goes back.
 test-failed:
   meaning: a test failed
   advice: Read the failure in the log.

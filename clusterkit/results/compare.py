@@ -109,14 +109,14 @@ def _compare_times(change: CaseChange, before: Times, after: Times, jitter: floa
 
 def _compare_metrics(change: CaseChange, before: Sequence[Metric], after: Sequence[Metric]) -> None:
     """Compare cases that have no table. One figure a run shows no noise, so only LEAST_CHANGE allows for it."""
-    now = {metric.name: metric for metric in after}
-    if gone := [metric.name for metric in before if metric.name not in now]:
+    now = {metric.title: metric for metric in after}
+    if gone := [metric.title for metric in before if metric.title not in now]:
         change.verdict, change.detail = "missing", f"{', '.join(gone)} was not measured"
         return
-    moved = [old for old in before if abs(now[old.name].value - old.value) > LEAST_CHANGE * abs(old.value)]
-    worse = [old for old in moved if (now[old.name].value < old.value) == old.higher_is_better]
+    moved = [old for old in before if abs(now[old.title].value - old.value) > LEAST_CHANGE * abs(old.value)]
+    worse = [old for old in moved if (now[old.title].value < old.value) == old.higher_is_better]
     change.verdict = "slower" if worse else "faster" if moved else "same"
-    change.detail = ", ".join(f"{now[old.name]}, from {old.value:.4g}" for old in worse or moved)
+    change.detail = ", ".join(f"{now[old.title]}, from {old.value:.4g}" for old in worse or moved)
 
 
 def _times(case: CaseResult) -> Times:

@@ -29,14 +29,15 @@ def judges_speed(expect: Expect) -> bool:
 def missed_speed(expect: Expect, metrics: Sequence[Metric], rows: Sequence[Row]) -> Iterator[Finding]:
     floors = expect.min | ({"busbw": expect.min_busbw} if expect.min_busbw else {})
     ceilings = expect.max | ({"latency": expect.max_latency_us} if expect.max_latency_us else {})
-    measured = {metric.name: metric for metric in metrics}
+    names = dict.fromkeys(metric.name for metric in metrics)
     for limits, meets, side in ((floors, operator.ge, "under"), (ceilings, operator.le, "over")):
         for name, limit in limits.items():
-            if name not in measured:
-                known = ", ".join(measured) or "nothing"
+            if name not in names:
+                known = ", ".join(names) or "nothing"
                 yield Finding("missed-expectation", f"the plan expects a {name}, and the case measured {known}")
-            elif not meets(measured[name].value, limit):
-                yield Finding("low-bandwidth", f"{measured[name]} is {side} the expected {limit:g}")
+            for metric in metrics:
+                if metric.name == name and not meets(metric.value, limit):
+                    yield Finding("low-bandwidth", f"{metric} is {side} the expected {limit:g}")
     for size, floor in expect.min_busbw_at.items():
         wanted = parse_size(size) or 0
         # Sizes that are split over ranks come out a little under the request.

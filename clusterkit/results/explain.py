@@ -4,10 +4,11 @@ import gzip
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from io import BufferedReader
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal, cast
 
@@ -15,10 +16,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clusterkit.errors import InputError
-from clusterkit.results import record
+from clusterkit.results import json_report, record, tools
 from clusterkit.results.ceiling import Ceiling, Hardware, beyond_hardware, dips, for_measured_group, grade
-from clusterkit.results.judge import Finding, judge_file, slow_path, unknown_error_lines, used_tcp
+from clusterkit.results.judge import (
+    Finding,
+    explain_failure,
+    judge_file,
+    judge_log,
+    slow_path,
+    unknown_error_lines,
+    used_tcp,
+)
 from clusterkit.results.log import LogReader, Output
+from clusterkit.results.metrics import Metric
+from clusterkit.results.tools.base import ToolReport
 from clusterkit.secrets import mask
 
 _CHUNK = 1 << 21
@@ -42,6 +53,8 @@ class Explanation(Struct, kw_only=True):
     ceiling: Ceiling | None = None
     dips: list[int] = []
     counters: dict[str, dict[str, float]] = {}
+    metrics: list[Metric] = []
+    notes: list[str] = []
     excused: bool = False  # not passing did not fail its run
 
 
@@ -58,8 +71,18 @@ class KnownFacts:
 
 
 def read_log(name: str | Path, host: str | None = None) -> list[Output]:
-    """Read a file, gzipped or not; `-` is stdin."""
+    return _outputs(_chunks(name), host)
+
+
+def _outputs(chunks: Iterable[bytes], host: str | None = None) -> list[Output]:
     reader = LogReader(host)
+    for chunk in chunks:
+        reader.feed(chunk)
+    return reader.finish()
+
+
+def _chunks(name: str | Path) -> Iterator[bytes]:
+    """Read a file, gzipped or not; `-` is stdin."""
     try:
         with ExitStack() as stack:
             raw = cast(BufferedReader, sys.stdin.buffer) if name == "-" else stack.enter_context(open(name, "rb"))
@@ -68,20 +91,49 @@ def read_log(name: str | Path, host: str | None = None) -> list[Output]:
                 raise InputError(f"{name}: this is UTF-16; save the log as UTF-8")
             file = gzip.GzipFile(fileobj=raw) if start == b"\x1f\x8b" else raw
             while chunk := file.read(_CHUNK):
-                reader.feed(chunk)
+                yield chunk
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from None
-    return reader.finish()
 
 
 def explain(name: str, facts: KnownFacts) -> Iterator[Explanation]:
     if name == "latest" or Path(name).is_dir():
         yield from _from_record(record.find_run(name))
         return
-    outputs = read_log(name)
+    chunks = _chunks(name)
+    start = list(islice(chunks, 2))
+    text = start[0].decode("utf-8-sig", "replace").replace("\r\n", "\n") if start else ""
+    if json_report.is_report(text):
+        yield _from_json_report(name, b"".join([*start, *chunks]).decode("utf-8-sig", "replace"), facts)
+        return
+    outputs = _outputs(chain(start, chunks))
+    reports = tools.read_any(text) if len(start) == 1 else []  # none of them prints more
+    yield from (_from_tool(name, outputs[0], report, facts) for report in reports)
+    if reports and len(outputs) == 1 and not _shows_other_tests(outputs[0]):
+        return
     for number, (output, finding) in enumerate(zip(outputs, judge_file(outputs), strict=True), 1):
         source = output.title or (name if len(outputs) == 1 else f"{name}, run {number}")
         yield _from_output(source, output, finding, facts)
+
+
+def _shows_other_tests(output: Output) -> bool:
+    return any((output.rows, output.headers, output.ranks, output.program, output.versions, output.gtest))
+
+
+def _from_json_report(name: str, text: str, facts: KnownFacts) -> Explanation:
+    printed = json_report.as_printed(text)
+    output = _outputs([(printed or "").encode()])[0]
+    cut_off = Finding("incomplete-results", "the report is not whole; the run's log may say why")
+    return _from_output(name, output, judge_log(output) if printed else cut_off, facts)
+
+
+def _from_tool(name: str, output: Output, report: ToolReport, facts: KnownFacts) -> Explanation:
+    has_error = output.exit_status or output.fatal or output.hits
+    error = explain_failure(output) if has_error and not _shows_other_tests(output) else None
+    explanation = _from_output(
+        name, Output(unknown_errors=output.unknown_errors), report.failure or error or report.gap, facts
+    )
+    return replace(explanation, metrics=report.metrics, notes=report.notes)
 
 
 def device_of(output: Output) -> Literal["cpu", "gpu"] | None:

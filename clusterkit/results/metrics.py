@@ -16,6 +16,11 @@ class Metric(Struct, frozen=True):
     value: float
     unit: str
     higher_is_better: bool = True
+    device: str = ""  # the GPU or NIC, where a case measures each
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} of {self.device}" if self.device else self.name
 
     @property
     def merit(self) -> float:
@@ -23,7 +28,15 @@ class Metric(Struct, frozen=True):
         return self.value if self.higher_is_better else -self.value
 
     def __str__(self) -> str:
-        return f"{self.name} {self.value:.4g} {self.unit}".rstrip()
+        return f"{self.title} {self.value:.4g} {self.unit}".rstrip()
+
+
+def worst_by_name(metrics: Iterable[Metric]) -> dict[str, Metric]:
+    worst: dict[str, Metric] = {}
+    for metric in metrics:
+        if metric.name not in worst or metric.merit < worst[metric.name].merit:
+            worst[metric.name] = metric
+    return worst
 
 
 def table_metrics(rows: Sequence[Row]) -> list[Metric]:
@@ -44,7 +57,7 @@ def picked_metrics(patterns: Mapping[str, MetricPattern], lines: Iterable[str]) 
     for line in lines:
         for name, how in patterns.items():
             for text in re.findall(how.pattern, line):
-                found[name].append(_number(text))
+                found[name].append(number(text))
     return [
         Metric(name, (min if how.higher_is_better else max)(found[name]), how.unit, how.higher_is_better)
         for name, how in patterns.items()
@@ -52,7 +65,8 @@ def picked_metrics(patterns: Mapping[str, MetricPattern], lines: Iterable[str]) 
     ]
 
 
-def _number(text: str) -> float:
+def number(text: str) -> float:
+    """Return NaN for what is none."""
     with suppress(ValueError):
         return float(text)
     return math.nan

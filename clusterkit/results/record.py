@@ -17,7 +17,7 @@ from clusterkit.console import say, size_text
 from clusterkit.errors import ClusterError, InputError
 from clusterkit.results.ceiling import Ceiling
 from clusterkit.results.judge import Finding
-from clusterkit.results.metrics import Metric
+from clusterkit.results.metrics import Metric, worst_by_name
 from clusterkit.results.table import Row
 from clusterkit.secrets import mask
 
@@ -107,7 +107,8 @@ class CaseResult(Struct, kw_only=True):
 
     def speed_text(self) -> str:
         if self.peak_busbw is None:
-            return ", ".join(map(str, self.metrics))
+            shown = list(map(str, worst_by_name(self.metrics).values()))
+            return ", ".join(shown if len(shown) < 5 else [*shown[:3], f"and {len(shown) - 3} more"])
         on_cpu = " (CPU)" if self.device == "cpu" else ""
         algbw = max((half.algbw for row in self.table for half in row.halves), default=0)
         if algbw and not self.peak_busbw:  # one rank has no bus bandwidth

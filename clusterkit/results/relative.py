@@ -18,10 +18,10 @@ def medians(results: Sequence[CaseResult]) -> list[Metric] | None:
     samples = [sample for result in results for sample in _samples(result) if sample.passed]
     if len(samples) < 2:
         return None
-    by_name: dict[str, list[Metric]] = {}
+    alike: dict[str, list[Metric]] = {}
     for metric in (metric for sample in samples for metric in sample.metrics):
-        by_name.setdefault(metric.name, []).append(metric)
-    return [sorted(metrics, key=lambda metric: metric.merit)[len(metrics) // 2] for metrics in by_name.values()]
+        alike.setdefault(metric.title, []).append(metric)
+    return [sorted(metrics, key=lambda metric: metric.merit)[len(metrics) // 2] for metrics in alike.values()]
 
 
 def hold_against(usual: Sequence[Metric] | None, share: float, result: CaseResult) -> None:
@@ -52,10 +52,10 @@ def _compared(result: CaseResult) -> list[Metric]:
 def _shortfalls(usual: Sequence[Metric], share: float, sample: Sample) -> Iterator[Finding]:
     if not usual:
         yield Finding("missed-expectation", "min_of_median needs a figure, and the case measures none; see `metrics`")
-    values = {metric.name: metric.value for metric in sample.metrics}
+    values = {metric.title: metric.value for metric in sample.metrics}
     for median in usual:
-        if (value := values.get(median.name)) is None:
-            yield Finding("missed-expectation", f"it measured no {median.name}, as the others did")
+        if (value := values.get(median.title)) is None:
+            yield Finding("missed-expectation", f"it measured no {median.title}, as the others did")
         elif value < share * median.value if median.higher_is_better else value * share > median.value:
             summary = f"{replace(median, value=value)} is not {share:.0%} as good as the median, {median.value:.4g}"
             yield Finding("low-bandwidth", summary)

@@ -25,7 +25,7 @@ _MOST_HOSTS_SHOWN = 8  # that differ; the record has all
 def fill_result(result: CaseResult, evidence: Evidence, launcher: Launcher) -> None:
     observed, case, workload = evidence.observed, evidence.case, workload_of(evidence.case)
     _note_measurements(result, evidence)
-    result.notes += launcher.notes()
+    result.notes += launcher.notes() + workload.notes(evidence.reports)
     if observed.interrupted:
         result.status, result.summary = "not-run", "interrupted"
     elif finding := _failure(evidence, launcher):

@@ -89,7 +89,7 @@ class FleetRun:
     def _blame(self, results: Sequence[CaseResult], size: int) -> None:
         failures = [result for result in results if result.has_failed]
         if size == 1:
-            for result in failures if len(failures) < len(results) else []:
+            for result in failures if _hosts_of(results, passed=True) else []:
                 result.host = result.hosts[0]
             return
         if len(failures) == len(results) > 2:  # what fails everywhere is more likely the plan

@@ -14,7 +14,10 @@ def write_host_lists(folder: Path, hosts: Sequence[Host], bad: Collection[str], 
     (folder / EXCLUDE_LIST).write_text(f"{fold(bad)}\n")
 
 
-def unproven_hosts(run: Run) -> set[str]:
-    """Return those that missed a case, or were in a failure that no host explains."""
-    unexplained = [case for case in run.cases if not (case.acceptable or case.blamed)]
-    return {*run.unusable_hosts, *(host for case in unexplained for host in case.hosts or run.hosts)}
+def unproven_hosts(run: Run, hosts: Sequence[Host], covering: Collection[str]) -> set[str]:
+    """Return those that missed a case of the titles in `covering`, or were in a failure that no host explains."""
+    unproven = set(run.unusable_hosts)
+    for title in covering:
+        covered = {host for case in run.cases if case.planned_title == title for host in case.hosts}
+        unproven |= {host.name for host in hosts} - covered
+    return unproven | {host for case in run.cases if not (case.acceptable or case.blamed) for host in case.hosts}

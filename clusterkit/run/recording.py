@@ -117,8 +117,10 @@ def run_remaining(executor: CaseExecutor, run: Run, folder: Path, options: RunOp
             run.baseline = compare(baseline, run)
     finally:
         scheduler.save()
-        if any(case.covers_hosts for case in executor.plan.cases if case.title not in run.not_selected):
-            write_host_lists(folder, executor.cluster.hosts, run.bad_hosts, unproven_hosts(run))
+        wanted = {result.planned_title for result in run.cases if not result.excused}
+        if covering := {title for title in wanted if cases[title].covers_hosts}:
+            hosts = executor.cluster.hosts
+            write_host_lists(folder, hosts, run.bad_hosts, unproven_hosts(run, hosts, covering))
 
 
 def baseline_of(run: Run, folder: Path) -> Run | None:

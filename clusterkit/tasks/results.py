@@ -66,7 +66,7 @@ def explain(
     nics: str | None = None,
     nic_gbps: str | None = None,
 ) -> None:
-    """Judge any nccl-tests or rccl-tests log, and name the cause of a failure.
+    """Judge the output of nccl-tests, rccl-tests, perftest, nvbandwidth or dcgmi diag, and name a failure's cause.
 
     Example: ckit explain slurm-1234.out --nics 8 --nic-gbps 400
     """

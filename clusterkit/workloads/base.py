@@ -132,6 +132,9 @@ class Workload:
         with reports.log.open(encoding="utf-8", errors="replace") as lines:
             return measured + picked_metrics(self.case.metrics, lines)
 
+    def notes(self, reports: Reports) -> list[str]:
+        return []
+
     def export_check(self) -> str:
         """Return a shell test of the output in "$log", for an export, which has no Python."""
         return ":"

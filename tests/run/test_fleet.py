@@ -136,6 +136,12 @@ def test_a_host_that_was_away_is_covered_when_the_run_is_resumed(lab, ckit):
     assert list(outcomes(ckit("run", "--resume", "out", "--json"))) == [f"c[node0{number}]" for number in range(1, 5)]
 
 
+def test_a_host_that_joins_a_resumed_run_is_not_called_good(lab, ckit):
+    run(ckit, sh("c", ":", nodes="each"), words=("--exclude", "node[03-04]"), status=0)
+    ckit("run", "--resume", "out", "--exclude", "node04")
+    assert Path("out/good-hosts").read_text().split() == ["node01", "node02"]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -1,0 +1,11 @@
+"""The output of other benchmarks and diagnostics. Each is a file."""
+
+from clusterkit.results.tools import dcgm, nvbandwidth, perftest
+from clusterkit.results.tools.base import ToolReport
+
+_READERS = ((dcgm.SIGN, dcgm.read), (nvbandwidth.SIGN, nvbandwidth.read), (perftest.SIGN, perftest.read))
+
+
+def read_any(text: str) -> list[ToolReport]:
+    """Return a report for each tool whose output is in the text."""
+    return [read(text) for sign, read in _READERS if sign.search(text)]
