@@ -102,7 +102,7 @@ def explain(name: str, facts: KnownFacts) -> Iterator[Explanation]:
         return
     chunks = _chunks(name)
     start = list(islice(chunks, 2))
-    text = start[0].decode("utf-8-sig", "replace").replace("\r\n", "\n") if start else ""
+    text = re.sub(r"\r\n?", "\n", start[0].decode("utf-8-sig", "replace")) if start else ""
     if json_report.is_report(text):
         yield _from_json_report(name, b"".join([*start, *chunks]).decode("utf-8-sig", "replace"), facts)
         return
