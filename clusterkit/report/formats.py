@@ -82,7 +82,12 @@ def markdown(run: Run) -> str:
     findings += [(str(reason), []) for reason in run.other_reasons if not run.triage]
     parts = [f"## {text(terminal.headline(run))}"]
     parts += ["\n  - ".join([f"- **{text(finding)}**", *map(text, evidence)]) for finding, evidence in findings]
-    parts.append(table([terminal.case_cells(case) for case in run.cases], list(terminal.CASE_HEADINGS)))
+    parts.append(
+        table(
+            [terminal.case_cells(case) for case in terminal.with_passed_groups_as_one(run.cases)],
+            list(terminal.CASE_HEADINGS),
+        )
+    )
     for names, cases in rankings(run):
         parts += [
             f"### {text(cases[0].binary)} by environment",

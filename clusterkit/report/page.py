@@ -10,7 +10,7 @@ import jinja2
 
 from clusterkit.console import size_text
 from clusterkit.hosts.names import fold, group
-from clusterkit.report import chart, terminal
+from clusterkit.report import chart, fleet, terminal
 from clusterkit.report.chart import Chart, Series
 from clusterkit.report.formats import printable
 from clusterkit.results.compare import rankings
@@ -41,6 +41,9 @@ def page(run: Run, logs: str = ".", baseline: Run | None = None) -> str:
     environment.filters |= {"fold": fold, "size": size_text, "log": lambda path: quote(f"{logs}/{path}")}
     return environment.get_template("page.html").render(
         run=run,
+        cases=list(terminal.with_passed_groups_as_one(run.cases)),
+        host_grid=fleet.grid(run),
+        fleet_charts=list(fleet.charts(run)),
         terminal=terminal,
         frame=chart,
         findings=list(terminal.triage_findings(run.triage)) if run.triage else [],
@@ -58,7 +61,7 @@ def _sweeps(run: Run, baseline: Run | None) -> Iterator[Sweeps]:
     earlier = {case.title: case for case in baseline.cases} if baseline else {}
     alike: dict[tuple[str, int, int], list[CaseResult]] = {}
     for case in run.cases:
-        if _points(case, "time_us"):
+        if _points(case, "time_us") and not case.group_of:
             alike.setdefault((case.binary.rpartition("/")[2], case.ranks, len(case.hosts)), []).append(case)
     for (program, ranks, nodes), cases in alike.items():
         for start in range(0, len(cases), _MOST_LINES):
@@ -75,12 +78,9 @@ def _sweeps(run: Run, baseline: Run | None) -> Iterator[Sweeps]:
             ceiling = max((case.ceiling for case in shown if case.ceiling), key=lambda c: c.busbw or 0, default=None)
             charts = [
                 chart.chart(
-                    "bus bandwidth, GB/s",
-                    series("busbw"),
-                    logarithmic=False,
-                    ceiling=ceiling.busbw if ceiling else None,
+                    "bus bandwidth, GB/s", series("busbw"), chart.sizes, ceiling=ceiling.busbw if ceiling else None
                 ),
-                chart.chart("time, µs", series("time_us"), logarithmic=True),
+                chart.chart("time, µs", series("time_us"), chart.sizes, chart.decades),
             ]
             title = f"{program}, {ranks} ranks on {nodes} {'host' if nodes == 1 else 'hosts'}" + (
                 " (CPU)" if shown[0].device == "cpu" else ""

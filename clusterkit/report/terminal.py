@@ -60,16 +60,26 @@ def failures(run: Run) -> list[CaseResult]:
     return [] if run.triage else [case for case in run.cases if not case.acceptable]
 
 
+def excused(run: Run) -> list[str]:
+    """Say what was not tested, though that does not fail the run."""
+    hosts: dict[str, list[str]] = {}
+    for case in run.cases:
+        if case.excused and case.status != "pass":
+            why = "its program is absent" if case.cause == "binary-missing" else case.summary
+            hosts.setdefault(f"{case.planned_title}: {why}", []).extend(case.hosts)
+    return [text + (f" (on {fold(on)})" if on else "") for text, on in hosts.items()]
+
+
 def ranking_rows(names: Sequence[str], cases: Sequence[CaseResult]) -> list[list[str]]:
     return [[case.name, case.speed_text(), *(case.env.get(name, "") for name in names)] for case in cases]
 
 
-def _with_passed_groups_as_one(cases: Sequence[CaseResult]) -> Iterator[CaseResult]:
-    """Let the slowest of a case's passed groups stand for all of its size."""
+def with_passed_groups_as_one(cases: Sequence[CaseResult]) -> Iterator[CaseResult]:
+    """Let the slowest of a case's passed groups stand for all of its size, and likewise one that was excused."""
     alike: dict[object, list[CaseResult]] = {}
     for index, case in enumerate(cases):
-        is_passed_group = case.group_of and case.status == "pass"
-        alike.setdefault((case.planned_title, len(case.hosts)) if is_passed_group else index, []).append(case)
+        key = (case.planned_title, len(case.hosts), case.status) if case.group_of and case.acceptable else index
+        alike.setdefault(key, []).append(case)
     for groups in alike.values():
         slowest = min(groups, key=_speed)
         name = f"{slowest.group_of}, slowest of {len(groups)} x {len(slowest.hosts)}"
@@ -89,7 +99,7 @@ def _host_lists(folder: Path) -> str:
 
 
 def run_summary(run: Run, folder: Path) -> Iterator[str]:
-    rows = [case_cells(case) for case in _with_passed_groups_as_one(run.cases)]
+    rows = [case_cells(case) for case in with_passed_groups_as_one(run.cases)]
     used = [index for index in range(len(CASE_HEADINGS)) if any(row[index] for row in rows)]
     yield table([[row[index] for index in used] for row in rows], [CASE_HEADINGS[index] for index in used])
     if not run.rehearsal:

@@ -15,7 +15,7 @@ def sample_of(result: CaseResult, at: float = 0) -> Sample:
 
 def medians(results: Sequence[CaseResult]) -> list[Metric] | None:
     """Return the usual figures of the passes, or None if there are not two. Of two in the middle, the better counts."""
-    samples = [sample for result in results for sample in _samples(result) if sample.passed]
+    samples = [sample for result in results for sample in samples_of(result) if sample.passed]
     if len(samples) < 2:
         return None
     alike: dict[str, list[Metric]] = {}
@@ -29,7 +29,7 @@ def hold_against(usual: Sequence[Metric] | None, share: float, result: CaseResul
     if usual is None:
         result.notes += ["min_of_median had nothing to compare it with"] if result.status == "pass" else []
         return
-    for sample in _samples(result):
+    for sample in samples_of(result):
         if sample.passed and (finding := next(_shortfalls(usual, share, sample), None)):
             sample.passed, sample.cause = False, finding.cause
             if result.status == "pass":
@@ -39,7 +39,7 @@ def hold_against(usual: Sequence[Metric] | None, share: float, result: CaseResul
         result.fast_enough = True
 
 
-def _samples(result: CaseResult) -> list[Sample]:
+def samples_of(result: CaseResult) -> list[Sample]:
     return result.samples or [sample_of(result)]
 
 

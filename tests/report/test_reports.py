@@ -11,7 +11,8 @@ import pytest
 from clusterkit.report import formats
 from clusterkit.report.page import page
 from clusterkit.results.log import read_bytes
-from clusterkit.results.record import CaseResult, Run
+from clusterkit.results.metrics import Metric
+from clusterkit.results.record import CaseResult, Run, Sample
 from tests.results.samples import healthy
 from tests.support.cli import require
 
@@ -81,3 +82,39 @@ def test_markdown_holds_no_markup_of_ours(run):
     text = formats.markdown(run)
     assert "<" not in text
     assert {line.replace("\\|", "").count("|") for line in text.splitlines() if line.startswith("|")} == {10}
+
+
+def test_a_fleets_page_names_the_odd_host_first_and_stays_small():
+    hosts = [f"gpu{number:04}" for number in range(1024)]
+
+    def groups(name, size, times=1):
+        for start in range(0, len(hosts), size):
+            members, rate = hosts[start : start + size], [Metric("rate", 50 if start == 0 < size < 4 else 100, "GB/s")]
+            samples = [Sample(5 * at, rate[0].value == 100, None, rate, "log") for at in range(times)]
+            outcome = {"status": "pass"} if samples[0].passed else {"status": "fail", "host": hosts[0]}
+            yield CaseResult(
+                suite="s",
+                name=f"{name}[{start}]",
+                group_of=name,
+                hosts=members,
+                samples=samples,
+                command="x" * 500,
+                **outcome,
+            )
+
+    cases = [*groups("each", 1), *(case for power in range(1, 11) for case in groups("sweep", 2**power))]
+    planned = [{"suite": "s", "name": "soak", "duration": 600, "expect": {"min_of_median": 0.9}}]
+    run = Run(
+        cases=[*cases, *groups("soak", 2, 120)], hosts={host: {} for host in hosts}, resolved_plan={"cases": planned}
+    )
+    text = page(run)
+    assert len(text) < 200_000
+    order = [
+        "Bad hosts: gpu0000",
+        '"bad">bad 50%',
+        '"failed">failed 50%',
+        "the worst of gpu[0002-1023]",
+        "by hosts in a",
+    ]
+    assert sorted(order, key=text.index) == order
+    assert "by seconds, the worst 6 of 512" in text and "threshold" in text
