@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from statistics import median
 
 from clusterkit.hosts.names import fold
 from clusterkit.report import chart
@@ -66,9 +67,7 @@ def _column(groups: Sequence[CaseResult]) -> dict[str, Cell]:
     usual = {metric.title: metric for metric in medians(groups) or []}
     cells: dict[str, Cell] = {}
     for group in groups:
-        metrics = [metric for sample in samples_of(group) for metric in sample.metrics]
-        shares = (_share(metric, usual[metric.title]) for metric in metrics if metric.title in usual)
-        share = min(filter(None, shares), default=None)
+        share = _share_of_group(group, usual)
         style = "failed" if group.has_failed else "skip" if group.status != "pass" else "pass"
         style = "outlier" if style == "pass" and share and share < _OUTLIER else style
         for host in group.hosts:
@@ -77,8 +76,20 @@ def _column(groups: Sequence[CaseResult]) -> dict[str, Cell]:
     return cells
 
 
-def _share(metric: Metric, usual: Metric) -> float | None:
-    if metric.value <= 0 or usual.value <= 0:
+def _share_of_group(group: CaseResult, usual: dict[str, Metric]) -> float | None:
+    """Return that of its middle repetition if it passed, and of its worst if it was too slow."""
+    by_sample = (
+        min(filter(None, (_share(metric, usual.get(metric.title)) for metric in sample.metrics)), default=None)
+        for sample in samples_of(group)
+    )
+    shares = list(filter(None, by_sample))
+    if not shares or (group.has_failed and group.fast_enough is not False):
+        return None
+    return min(shares) if group.has_failed else median(shares)
+
+
+def _share(metric: Metric, usual: Metric | None) -> float | None:
+    if not usual or metric.value <= 0 or usual.value <= 0:
         return None
     return metric.value / usual.value if metric.higher_is_better else usual.value / metric.value
 

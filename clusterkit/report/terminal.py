@@ -82,7 +82,7 @@ def with_passed_groups_as_one(cases: Sequence[CaseResult]) -> Iterator[CaseResul
         alike.setdefault(key, []).append(case)
     for groups in alike.values():
         slowest = min(groups, key=_speed)
-        name = f"{slowest.group_of}, slowest of {len(groups)} x {len(slowest.hosts)}"
+        name = f"{slowest.group_of}, {'slowest of ' if slowest.metrics else ''}{len(groups)} x {len(slowest.hosts)}"
         yield (
             replace(slowest, name=name, hosts=[host for each in groups for host in each.hosts])
             if groups[1:]

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -150,9 +151,11 @@ class CaseScheduler:
             self._results[index] = results
             self._run.cases = list(itertools.chain(*self._results))
             self.save()
-        if passed := sum(result.status == "pass" for result in results if result.group_of):
-            self._say(index, case, f"PASS in {passed} of {counted(len(results), 'group')}")
-        for result in (result for result in results if not (result.group_of and result.status == "pass")):
+        if groups := Counter(result.status for result in results if result.group_of):
+            self._say(
+                index, case, ", ".join(f"{status.upper()} in {counted(n, 'group')}" for status, n in groups.items())
+            )
+        for result in (result for result in results if result.has_failed or not result.group_of):
             detail = result.summary or result.speed_text()
             blame = f" [{', '.join([result.cause, *result.blamed])}]" if result.cause else ""
             self._say(index, result, f"{result.status.upper()}{blame} {detail}")

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from clusterkit import console
 from clusterkit.errors import InputError
-from clusterkit.plans.model import PLACEHOLDER, Build, Case, Expect, Plan, collective_of
+from clusterkit.plans.model import PLACEHOLDER, Build, Case, Plan, collective_of
 from clusterkit.plans.mpi_options import parse_options
 from clusterkit.plans.sweep import Sweep
 from clusterkit.workloads import workload_of
@@ -65,7 +65,7 @@ def _rehearsed(case: Case, collective: str) -> Case:
         args=["-b", str(first), "-e", str(last), *step, "-w", "1", "-n", "2"],
         env={name: without_builds(value) for name, value in case.env.items() if name != "LD_PRELOAD"},
         mpi_args=[word for option in options for word in option.words],
-        expect=Expect(min_of_median=case.expect.min_of_median) if case.expect else None,
+        expect=None,
         metrics={},
         cwd=None,
         binary_dirs=[],

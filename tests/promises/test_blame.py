@@ -37,6 +37,7 @@ def test_a_controller_that_was_stopped_blames_no_case(lab, ckit, gate, seconds):
 
 
 @pytest.mark.usefixtures("kept_or_not")
+@pytest.mark.waits
 def test_when_no_host_comes_back_the_cases_are_left_to_be_resumed(lab, ckit, gate, monkeypatch):
     monkeypatch.setattr(outage, "RECONNECT_WAIT", 2)
     plan = write_plan(gate.case, sh("next", ":"), nodes=2)

@@ -104,6 +104,7 @@ def test_a_live_run_cannot_be_resumed_or_have_its_folder_taken(lab, ckit, gate):
 
 @pytest.mark.parametrize("someone_comes", [False, True])
 @pytest.mark.usefixtures("kept_or_not")
+@pytest.mark.waits
 def test_a_lost_hold_is_taken_again_unless_someone_else_has_had_the_host(lab, ckit, gate, someone_comes):
     write_plan(gate.case, sh("next", "! flock -n /tmp/clusterkit.lock true"))
     first = ckit.start("run", *FIRST, "--out", "out")

@@ -91,7 +91,9 @@ def test_a_fleets_page_names_the_odd_host_first_and_stays_small():
         for start in range(0, len(hosts), size):
             members, rate = hosts[start : start + size], [Metric("rate", 50 if start == 0 < size < 4 else 100, "GB/s")]
             samples = [Sample(5 * at, rate[0].value == 100, None, rate, "log") for at in range(times)]
-            outcome = {"status": "pass"} if samples[0].passed else {"status": "fail", "host": hosts[0]}
+            outcome = (
+                {"status": "pass"} if samples[0].passed else {"status": "fail", "host": hosts[0], "fast_enough": False}
+            )
             yield CaseResult(
                 suite="s",
                 name=f"{name}[{start}]",

@@ -84,6 +84,7 @@ def test_a_host_is_blamed_only_if_another_passes(lab, ckit):
     assert Path("out/good-hosts").read_text() == ""
 
 
+@pytest.mark.waits
 def test_a_soak_shows_when_a_host_began_to_fail(lab, ckit):
     late = unless_on("node04", "echo >>/tmp/rounds; [ $(wc -l </tmp/rounds) -lt 3 ]")
     try:
@@ -112,6 +113,7 @@ def test_repeat_counts_failures_and_holds_each_figure_against_the_others(ckit):
     assert done.cases["slow"]["log"] == "logs/002-slow.3/output.log"
 
 
+@pytest.mark.waits
 def test_an_interrupted_case_is_owed_whole_and_resumed(lab, ckit):
     gate = lab.layout.shared / "fleet-gate"
     wait = unless_on("node01", f"until [ -e {gate} ]; do sleep 0.1017; done")
@@ -129,6 +131,7 @@ def test_an_interrupted_case_is_owed_whole_and_resumed(lab, ckit):
     assert len(Path("out/good-hosts").read_text().split()) == 4
 
 
+@pytest.mark.waits
 def test_a_host_that_was_away_is_covered_when_the_run_is_resumed(lab, ckit):
     lab.fault("down", "node04")
     assert len(run(ckit, sh("c", ":", nodes="each")).json["cases"]) == 3
