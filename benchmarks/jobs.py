@@ -92,6 +92,9 @@ def whole_job_against_script(way_in):
     versus("pssh and mpirun script, cold", *times[:2], 2)
     versus("pssh and mpirun script, warm", *times[2:], 3)
     nodes_alone(ours)
+    way_in(lab_up(16))
+    shell(f"rm -rf cache; {DISCONNECT}")
+    nodes_alone(ours)
     return plan
 
 

@@ -75,8 +75,8 @@ def many_cases():
     plan = write_plan([{"name": f"c{number}", "binary": "true"} for number in range(500)], nodes=2)
     taken, megabytes = seconds_and_megabytes(f"{CKIT} run {plan}")
     figure(f"the run, in {megabytes:.0f} MB", taken, "s")
-    left = shell(f"sleep 1; {' '.join(LAB.enter('node01'))} sh -c 'ps -e --no-headers | wc -l'")
-    figure("processes left on a node, whose own are six", int(left), "", 6)
+    left = shell(f"{DISCONNECT}; {' '.join(LAB.enter('node01'))} sh -c 'ps -e --no-headers | wc -l'")
+    figure("processes left on a node, whose own are six", int(left.split()[-1]), "", 6)
     taken, megabytes = seconds_and_megabytes(
         f"{CKIT} exec 'head -c 2000000000 /dev/zero | tr \"\\0\" x' --exclude 'node[02-04]'"
     )

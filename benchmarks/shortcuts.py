@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 
-from benchmarks.common import DISCONNECT, LAB, benchmark, by_turns, lab_up, shell, versus, write_plan
+from benchmarks.common import DISCONNECT, benchmark, by_turns, lab_up, shell, versus, write_plan
 
 LOGINS = {
     "one `ssh -G` for hosts that match alike": "from clusterkit.remote.ssh import host_groups as m; m.HostGroups.of = lambda *_: None",
@@ -40,13 +40,12 @@ def cpu_seconds(script):
 def shortcuts():
     """short tasks, commands on 16 and 256 hosts, and three cases on 16, each with one shortcut off"""
     with_and_without(LESS_GARBAGE, "plan --plan ainic", 21, ":")
+    lab_up(16)
+    with_and_without(EARLY_KEEPER, "exec hostname", 7, DISCONNECT, keep=1)
     lab_up(256)
-    with_and_without(
-        EARLY_KEEPER, f"exec hostname --hosts 'node[001-016]' --ssh-config {LAB.ssh_config}", 5, DISCONNECT, keep=1
-    )
     with_and_without(LOGINS, "exec hostname")
     waiting = (cpu_seconds(ckit(patch, "exec 'sleep 20'")) for patch in ("", OFTEN_AWAKE))
     versus("idle connections wake seldom: our CPU time", *waiting)
     cases = [{"name": f"c{number}", "binary": "all_reduce_perf", "args": "-b 1K -e 1K"} for number in range(3)]
     plan = write_plan(cases, nodes=16, build={"cpu-tests": {}})
-    with_and_without(LAUNCHES, f"build run {plan} --hosts lab --exclude 'node[017-256]'")
+    with_and_without(LAUNCHES, f"build run {plan} --hosts lab --exclude 'node[17-256]'")

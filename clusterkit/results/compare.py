@@ -84,6 +84,8 @@ def _compare_case(old: CaseResult, new: CaseResult | None) -> CaseChange:
 
 def _compare_times(change: CaseChange, before: Times, after: Times, jitter: float) -> None:
     """Compare out of place with out of place, and in place with in place. Only the baseline tells the noise."""
+    if all(_are_close(halves, after[point]) for point, halves in before.items()):  # as most cases are
+        return
     spreads = {point: max(map(_spread, halves)) for point, halves in before.items()}
     usual = min(median(spreads.values()), 1)
     by_size = [
@@ -126,6 +128,12 @@ def _times(case: CaseResult) -> Times:
         for samples, half in zip(halves, row.halves, strict=False):
             samples.append(half.time_us)
     return times
+
+
+def _are_close(before: list[list[float]], after: list[list[float]]) -> bool:
+    """Tell whether each half is within the least noise that there can be."""
+    most = 1 + LEAST_CHANGE
+    return all(1 / most <= median_low(new) / min(old) <= most for old, new in zip(before, after, strict=False))
 
 
 def _spread(times: list[float]) -> float:
