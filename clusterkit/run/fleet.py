@@ -9,13 +9,13 @@ from clusterkit.console import counted
 from clusterkit.deploy.node import Node
 from clusterkit.hosts.names import fold
 from clusterkit.plans.model import Case
+from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.fanout import together
 from clusterkit.results import relative
 from clusterkit.results.metrics import Metric
 from clusterkit.results.record import CaseResult, TriageRecord
 from clusterkit.run import groups
-from clusterkit.run.executor import CaseExecutor, blank_result
-from clusterkit.run.options import RunOptions
+from clusterkit.run.executor import blank_result
 from clusterkit.run.repetition import Repetitions, note_failure_rate
 from clusterkit.run.search import Group, Search
 
@@ -27,16 +27,15 @@ class _CutShort(Exception):
 class FleetRun:
     def __init__(
         self,
-        executor: CaseExecutor,
-        options: RunOptions,
-        run_folder: Path,
+        cluster: Cluster,
+        repeat: Callable[[Case, Sequence[Node], Path], Repetitions],
         case: Case,
         nodes: Sequence[Node],
         logs: Path,
         say: Callable[[str], None],
     ) -> None:
         """`case` is sized for its smallest group."""
-        self._executor, self._options, self._run_folder = executor, options, run_folder
+        self._cluster, self._repeat = cluster, repeat
         self._case, self._logs, self._say = case, logs, say
         self._nodes = {node.name: node for node in nodes}
         self._share = case.expect and case.expect.min_of_median
@@ -58,7 +57,7 @@ class FleetRun:
 
     def _hosts(self, results: Sequence[CaseResult]) -> list[str]:
         """List those that are still worth testing: a bad host would only spoil a larger group."""
-        left_out = {*self._executor.cluster.dropped, *(host for result in results for host in result.blamed)}
+        left_out = {*self._cluster.dropped, *(host for result in results for host in result.blamed)}
         return [host for host in self._nodes if host not in left_out]
 
     def _cover(self, hosts: list[str], size: int) -> list[CaseResult]:
@@ -82,9 +81,7 @@ class FleetRun:
         each = self._case.ranks // self._case.nodes
         case = replace(self._case, nodes=len(group), ranks=each * len(group))
         folder = logs / (f"{group[0]}+{len(group) - 1}" if group[1:] else group[0])
-        return Repetitions(
-            self._executor, self._options, self._run_folder, case, [self._nodes[h] for h in group], folder
-        )
+        return self._repeat(case, [self._nodes[host] for host in group], folder)
 
     def _blame(self, results: Sequence[CaseResult], size: int) -> None:
         failures = [result for result in results if result.has_failed]
@@ -94,7 +91,7 @@ class FleetRun:
             return
         if len(failures) == len(results) > 2:  # what fails everywhere is more likely the plan
             return
-        dropped = self._executor.cluster.dropped
+        dropped = self._cluster.dropped
         suspects = [host for host in _hosts_of(results, passed=False) if host not in dropped]
         proven = [host for host in _hosts_of(results, passed=True) if host not in suspects and host not in dropped]
         hosts = groups.hosts_to_search(suspects, proven)

@@ -137,10 +137,11 @@ class CaseScheduler:
 
     def _results_of(self, index: int, case: Case, nodes: list[Node]) -> list[CaseResult]:
         logs, say = self._folder / "logs" / f"{index + 1:03}-{slug(case.name, 60)}", partial(self._say, index, case)
+        repeat = partial(Repetitions, self._executor, self._options, self._folder)
         if case.covers_hosts:
-            return FleetRun(self._executor, self._options, self._folder, case, nodes, logs, say).run()
+            return FleetRun(self._executor.cluster, repeat, case, nodes, logs, say).run()
         say(f"{counted(case.ranks, 'rank')} on {fold(node.name for node in nodes)}")
-        result = Repetitions(self._executor, self._options, self._folder, case, nodes, logs).run()
+        result = repeat(case, nodes, logs).run()
         if case.expect and case.expect.min_of_median:
             relative.hold_against(relative.medians([result]), case.expect.min_of_median, result)
         note_failure_rate(result, case)
