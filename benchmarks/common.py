@@ -56,16 +56,19 @@ def by_turns(scripts, runs, before="sleep 1.5"):
     return [median(times) for times in zip(*rounds, strict=True)]
 
 
+def read_processes(name, command):
+    """This file of each process that works in our folder, and has that in its command line."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "cwd").samefile(".") and command in (process / "cmdline").read_bytes()[:300]:
+                yield process, (process / name).read_text()
+
+
 def seconds_and_nodes_cpu(script):
     """The second is how long it would take if the controller cost nothing: all other CPU time, over every core."""
 
     def keepers():
-        ticks = 0
-        for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                if b"ssh.keeper" in (process / "cmdline").read_bytes():
-                    ticks += sum(map(int, (process / "stat").read_text().split()[13:17]))
-        return ticks
+        return sum(sum(map(int, text.split()[13:17])) for _, text in read_processes("stat", b"ssh.keeper"))
 
     def others():
         user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])

@@ -4,10 +4,11 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.common import CKIT, CURVE, DISCONNECT, benchmark, by_turns, figure, shell, tuned_ssh, versus
+from benchmarks.common import CKIT, CURVE, DISCONNECT, benchmark, by_turns, figure, read_processes, shell, tuned_ssh, versus
+from benchmarks.shortcuts import ONE_CORE, with_and_without
 
 LOOPBACK_UP = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1))"
 
@@ -56,16 +57,8 @@ def peak_megabytes(script):
     """Over the command and its keepers, with the pages that they share counted once."""
 
     def now():
-        kilobytes = 0
-        for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError, IndexError):
-                if (
-                    process.joinpath("cwd").samefile(".")
-                    and b"python" in process.joinpath("cmdline").read_bytes()[:200]
-                ):
-                    is_ours = process.name != str(os.getpid())
-                    kilobytes += is_ours * int(process.joinpath("smaps_rollup").read_text().split("Pss:")[1].split()[0])
-        return kilobytes / 1024
+        rollups = [text for process, text in read_processes("smaps_rollup", b"python") if process.name != str(os.getpid())]
+        return sum(int(text.split("Pss:")[1].split()[0]) for text in rollups if text) / 1024
 
     command, peak = subprocess.Popen(["bash", "-ec", script], stdout=subprocess.DEVNULL), 0
     while command.poll() is None:
@@ -92,6 +85,7 @@ def own_cores():
         shell(warm)
         versus("again; pdsh on warm sockets", *by_turns([ours, warm], 5, "sleep 1"), 3)
         figure("sshd's cores alone, in ours", busy_seconds(sshd_cores, ours), "s")
+        with_and_without(ONE_CORE, "exec hostname --hosts hosts --ssh-config config", 5, keep=1, prefix=on_controller)
         shell(DISCONNECT)
         write_hosts(1024)
         figure("all our processes, for 1,024 hosts", peak_megabytes(ours), "MB", 500)

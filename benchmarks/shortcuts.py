@@ -13,19 +13,23 @@ LOGINS = {
 OFTEN_AWAKE = "from clusterkit.remote.ssh import transport as m; m._IDLE_WAKE_UP = 0.1"
 EARLY_KEEPER = {"the first keeper starts early": "from clusterkit import start_up as m; m.TASKS_ON_HOSTS = set()"}
 LESS_GARBAGE = {"fewer garbage collections": "from clusterkit import start_up as m; m.collect_less_garbage = int"}
+ONE_CORE = {
+    "`exec` keeps to one core": "import contextlib; from clusterkit.remote.cores import Cores; "
+    "Cores.only_one = lambda _: contextlib.nullcontext()"
+}
 LAUNCHES = {
     "Open MPI explores less of the machine": "from clusterkit.launchers.openmpi import OpenMpi; OpenMpi._shortcuts = {}",
 }
 
 
-def ckit(patch, words, keep=0):
+def ckit(patch, words, keep=0, prefix=""):
     """A keeper would not have the patch, so there is none unless it is asked for."""
     program = f"{patch}\nfrom clusterkit.__main__ import main; main()"
-    return f"CLUSTERKIT_KEEP_CONNECTIONS={keep} {sys.executable} -c {shlex.quote(program)} {words}"
+    return f"CLUSTERKIT_KEEP_CONNECTIONS={keep} {prefix} {sys.executable} -c {shlex.quote(program)} {words}"
 
 
-def with_and_without(shortcuts, words, runs=3, before="sleep 0.7", keep=0):
-    usual, *others = by_turns([ckit(patch, words, keep) for patch in ("", *shortcuts.values())], runs, before)
+def with_and_without(shortcuts, words, runs=3, before="sleep 0.7", keep=0, prefix=""):
+    usual, *others = by_turns([ckit(patch, words, keep, prefix) for patch in ("", *shortcuts.values())], runs, before)
     for name, without in zip(shortcuts, others, strict=True):
         versus(name, usual, without)
 

@@ -122,7 +122,8 @@ def execute(
             return Answer(None, out.text(), err.text(), str(error))
         return Answer(status, out.text(), err.text())
 
-    outcomes = cluster.each(one, hosts)
+    with cluster.for_light_work():
+        outcomes = cluster.each(one, hosts)
     return {
         host.name: outcomes.values.get(host.name) or Answer(None, "", "", str(outcomes.errors[host.name]))
         for host in hosts

@@ -3,7 +3,7 @@
 import resource
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -89,6 +89,11 @@ class Cluster:
             ordered = {host.name: values[host.name] for host in chosen if host.name in values}
             outcomes = Outcomes(ordered, others | again.errors)
         return outcomes
+
+    def for_light_work(self) -> AbstractContextManager[None]:
+        """Keep to one core, if keepers do the rest. A local shell would inherit that."""
+        is_kept = all(isinstance(host.link, KeptLink) for host in self.hosts)
+        return self._logins.cores.only_one() if self._logins and is_kept else nullcontext()
 
     def drop(self, errors: Mapping[str, HostError]) -> None:
         """Go on without these hosts."""

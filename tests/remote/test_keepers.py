@@ -133,3 +133,11 @@ def test_a_keeper_is_started_early_for_just_the_tasks_that_use_hosts():
     assert {name for name, task in namespace.tasks.items() if "ssh_config" in task.shared} == start_up.TASKS_ON_HOSTS
     assert start_up.seems_to_need_ssh(["deploy", "--hosts", "gpu[1-4]"])
     assert not any(start_up.seems_to_need_ssh(["run", word]) for word in ("--dry", "--hosts=localhost", "slurm:main"))
+
+
+def test_what_exec_starts_on_this_machine_has_every_core(site, ckit):
+    proxy = f"sh -c 'nproc >{Path.cwd()}/cores; exit 1'"
+    Path("config").write_text(f"Host far\n ProxyCommand {proxy}\n{Path('config').read_text()}")
+    ckit("exec", "true", "--hosts", "node01,far", "--ssh-config", "config", status=2)
+    here = ckit("exec", "nproc", "--hosts", "node01,localhost", "--ssh-config", "config", "--json").json["hosts"]
+    assert here["localhost"]["stdout"] == Path("cores").read_text() == f"{len(os.sched_getaffinity(0))}\n"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from clusterkit.clock import clock
 from clusterkit.errors import HostLost, Refused, Unresolved
 from clusterkit.hosts.hostfile import HostSpec
+from clusterkit.remote.cores import Cores
 from clusterkit.remote.fanout import interrupted
 from clusterkit.remote.link import SILENCE_LIMIT, Link, Pipe
 from clusterkit.remote.shell import Stopped
@@ -30,7 +31,7 @@ class Logins:
     """What the links of one command share."""
 
     def __init__(self, config: Path | None, hosts: int, *, accept_new: bool) -> None:
-        self.known_hosts = KnownHosts()
+        self.known_hosts, self.cores = KnownHosts(), Cores()
         self.keepers: keepers.Keepers | None = None
         self._config, self._accept_new = config, accept_new
         self._lock = threading.Lock()
@@ -73,6 +74,7 @@ class KeptLink(Link):
                 if pipe := self._ask(self._keepers, kept_behind):
                     return pipe
             self._keepers = None
+        self._logins.cores.use_all()
         return self.own.open()
 
     def terminal(self, command: Sequence[str]) -> list[str]:
