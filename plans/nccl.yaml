@@ -1,14 +1,10 @@
 # NCCL and nccl-tests, built for the GPUs that are there, and the usual collectives on all of them.
 name: nccl
-gpu: nvidia
-container: ${NCCL_IMAGE:-nvidia/cuda:12.8.1-devel-ubuntu24.04}
+extends: cuda
 packages:
-  mpicc: libopenmpi-dev openmpi-bin libibverbs1 ibverbs-providers
-  make: make
   python3: python3
 build:
   nccl: {source: "${NCCL_SOURCE:-}", ref: "${NCCL_REF:-}"}
-  nccl-tests: {source: "${NCCL_TESTS_SOURCE:-}", ref: "${NCCL_TESTS_REF:-}"}
 nodes: all
 ranks_per_node: gpus
 timeout: 900

@@ -1,4 +1,4 @@
-"""What the command line does to a plan: choose cases, or change the image."""
+"""What the command line does to a plan: choose cases, or change the image or the duration."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from msgspec.structs import replace
 
 from clusterkit.errors import InputError, suggestion
-from clusterkit.plans.model import Plan
+from clusterkit.plans.model import Case, Plan
 
 
 def select(plan: Plan, suites: Sequence[str], cases: Sequence[str]) -> Plan:
@@ -36,3 +36,9 @@ def _matching(names: set[str], patterns: Sequence[str]) -> set[str]:
 def with_image(plan: Plan, image: str | None) -> Plan:
     """Every case in this image, or with None on the bare hosts."""
     return replace(plan, cases=[replace(case, image=image) for case in plan.cases])
+
+
+def with_duration(plan: Plan, cases: Sequence[Case], seconds: int | None) -> list[Case]:
+    """Have those of the cases that are soaks last this long, or all of them if the plan has no soak."""
+    has_soak = any(case.duration for case in plan.cases)
+    return [replace(case, duration=seconds) if seconds and (case.duration or not has_soak) else case for case in cases]

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from typing import get_args
 
 from clusterkit import secrets
 from clusterkit.errors import InputError, suggestion
 from clusterkit.hosts.text import read_text
 from clusterkit.plans.document import Document
-from clusterkit.plans.model import MAX_CASES, PLACEHOLDER, Case, Plan
+from clusterkit.plans.model import MAX_CASES, PLACEHOLDER, Case, GpuVendor, Plan
 from clusterkit.plans.mpi_options import parse_options
 from clusterkit.plans.native import read_lineage
 from clusterkit.plans.resolve import Origins, choose_system, resolve
@@ -98,7 +99,19 @@ def _from_document(document: Document, path: Path, system: str | None, origins: 
 
         choose_system([], system, document.name)
         return read_matrix(document, path.stem)
-    return resolve(read_lineage(document, path, find_plan), path.stem, system, origins)
+    return _from_native(document, path, system, origins)
+
+
+def _from_native(document: Document, path: Path, wanted: str | None, origins: Origins | None) -> Plan:
+    files = read_lineage(document, path, find_plan, wanted)
+    systems = {name: system for file in files for name, system in (file.plan.systems or {}).items()}
+    is_assumed = not wanted and systems.keys() == set(get_args(GpuVendor)) - {"any"}
+    system = next(iter(systems)) if is_assumed else choose_system(systems, wanted, document.name)
+    if system != wanted:
+        files = read_lineage(document, path, find_plan, system)
+    plan = resolve(files, path.stem, system, origins)
+    plan.system_is_assumed = is_assumed
+    return plan
 
 
 def checked(plan: Plan, source: str) -> Plan:

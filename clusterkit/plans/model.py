@@ -12,10 +12,16 @@ MAX_CASES = 20_000
 USUAL_GPUS = 8  # shown for "one rank a GPU" until the hosts have been seen
 HOST_IMAGE = "host"  # not pulled: an image made on each host around its own /usr
 
-Kind = Literal["perf", "gtest", "pytest", "nvbandwidth", "dcgm", "command"]
+Kind = Literal["perf", "gtest", "pytest", "gpu-check", "perftest", "nvbandwidth", "dcgm", "command"]
 GpuVendor = Literal["nvidia", "amd", "any"]
-RecipeName = Literal["generic", "nccl", "nccl-tests", "rccl", "rccl-tests", "mscclpp", "cpu-tests"]
-DEFAULT_BINARY = {"pytest": "pytest", "nvbandwidth": "nvbandwidth", "dcgm": "dcgmi"}  # for the kinds that need none
+RecipeName = Literal["generic", "nccl", "nccl-tests", "rccl", "rccl-tests", "mscclpp", "cpu-tests", "gpu-check"]
+DEFAULT_BINARY = {  # for the kinds that need none
+    "pytest": "pytest",
+    "gpu-check": "gpu_check",
+    "perftest": "ib_write_bw",
+    "nvbandwidth": "nvbandwidth",
+    "dcgm": "dcgmi",
+}
 VariableName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
 Positive = Annotated[int, Meta(ge=1, le=1_000_000)]
@@ -40,6 +46,7 @@ class Expect(Section):
     min: dict[Label, float] = {}  # by the metric's name
     max: dict[Label, float] = {}
     min_of_median: Share | None = None  # among the case's groups and repetitions
+    retries_alone: Annotated[int, Meta(ge=0, le=10)] = 0  # for a group that falls short of `min_of_median`
     min_of_ceiling: Share | None = None
     counters: dict[Label, Literal["rises", "steady"]] = {}
     transport: Literal["rdma", "tcp"] | None = None
@@ -140,6 +147,7 @@ class Case(Struct, kw_only=True):
     doubles: bool = False  # and then on groups of twice the size, and so on up to all hosts
     timeout: int = 0
     duration: int = 0  # it is repeated for this many seconds
+    usual_seconds: int = 0  # of one start, for the estimate
     env: dict[str, str] = {}
     unset: list[str] = []
     debug_env: dict[str, str] = {}
@@ -178,6 +186,8 @@ class Plan(Struct, kw_only=True):
     file: str | None = None  # of a user's own plan, which tells it from another of the same name
     description: str = ""
     system: str | None = None
+    system_is_assumed: bool = False  # the systems are named after GPU vendors, and the hosts have yet to choose
+    doctor: bool = False  # whether a run begins with its checks
     gpu: GpuVendor | None = None
     container: Container | None = None
     builds: dict[str, Build] = {}

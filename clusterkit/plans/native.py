@@ -1,7 +1,7 @@
 """Read a native plan file and those that it extends."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,29 +25,40 @@ class NativeFile:
     plan: PlanFile
 
 
-def read_lineage(document: Document, path: Path, find: Callable[[str, Path], Path]) -> list[NativeFile]:
-    """Return the file and all that it extends, each once, parents first."""
+def read_lineage(
+    document: Document, path: Path, find: Callable[[str, Path], Path], system: str | None = None
+) -> list[NativeFile]:
+    """Return the file and all that it extends on this system, each once, parents first."""
     files: dict[Path, NativeFile] = {}
 
     def visit(document: Document, path: Path, children: tuple[Path, ...]) -> None:
         plan = validate(document, _expanded(document, document.data, ()), PlanFile, read_count)
-        for name in [plan.extends] if isinstance(plan.extends, str) else plan.extends or []:
+        for key, name in _parents(plan, system):
             try:
                 parent = find(name, path)
             except InputError as error:
-                raise document.error(["extends"], str(error)) from None
+                raise document.error(key, str(error)) from None
             lineage = (*children, path.resolve())
             if parent.resolve() in lineage:
                 circle = " -> ".join(step.name for step in (*lineage, parent))
-                raise document.error(["extends"], f"extends goes round in a circle: {circle}")
+                raise document.error(key, f"extends goes round in a circle: {circle}")
             if len(files) + len(lineage) >= MAX_FILES:
-                raise document.error(["extends"], f"more than the limit of {MAX_FILES} files")
+                raise document.error(key, f"more than the limit of {MAX_FILES} files")
             if parent.resolve() not in files:
                 visit(Document.parse(str(parent), read_text(parent)), parent, lineage)
         files[path.resolve()] = NativeFile(document, path.parent, plan)
 
     visit(document, path, ())
     return list(files.values())
+
+
+def _parents(plan: PlanFile, system: str | None) -> Iterator[tuple[list[str], str]]:
+    """Yield each name, with the key that gives it."""
+    given = [(["extends"], plan.extends)]
+    if plan.systems and system in plan.systems:
+        given.append((["systems", system, "extends"], plan.systems[system].extends))
+    for key, names in given:
+        yield from ((key, name) for name in ([names] if isinstance(names, str) else names or []))
 
 
 def local_path(value: str, folder: Path) -> str:

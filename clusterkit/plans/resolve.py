@@ -37,9 +37,9 @@ Part = TypeVar("Part", bound=msgspec.Struct)
 Origins = dict[str, dict[str, str]]
 """For each case's title, where each of its settings and variables was given."""
 
-_PLAN_KEYS = ("name", "description", "gpu", "lifecycle", "init", "mpi", "interface", "site", "slurm", "kubernetes")
+_PLAN_KEYS = "name description doctor gpu lifecycle init mpi interface site slurm kubernetes".split()
 _MERGED_BY_NAME = ("env", "debug_env", "expect", "metrics")
-_AS_WRITTEN = ("timeout", "duration", "binary_dirs", "cwd", "python", "requirements", "allow_skip")
+_AS_WRITTEN = ("timeout", "duration", "usual_seconds", "binary_dirs", "cwd", "python", "requirements", "allow_skip")
 _MATRIX_REFERENCE = re.compile(r"\$\{matrix\.([\w-]+)\}")
 
 
@@ -81,8 +81,8 @@ def choose_system(systems: Iterable[str], wanted: str | None, plan: str) -> str 
 
 
 def resolve(files: list[NativeFile], name: str, system: str | None, origins: Origins | None = None) -> Plan:
+    """`system` has been chosen."""
     own = files[-1]
-    system = choose_system((key for file in files for key in file.plan.systems or {}), system, own.document.name)
     container = _container(files)
     interface_file = next((file for file in reversed(files) if file.plan.interface), None)
     overridden = {file.document.name for file in files[: files.index(interface_file)]} if interface_file else set()

@@ -85,6 +85,7 @@ class Settings(Section):
     ranks: Positive | None = None
     timeout: Annotated[int, Meta(ge=0)] | None = None
     duration: Annotated[int, Meta(ge=0)] | None = None
+    usual_seconds: Positive | None = None
     env: Env | None = None
     debug_env: Env | None = None
     mpi_args: Words | None = None
@@ -110,11 +111,16 @@ class Suite(Settings, kw_only=True):
     cases: list[CaseEntry] | None = None
 
 
+class System(Settings):
+    extends: Words | None = None  # what the plan builds on as well, on this system
+
+
 class PlanFile(Settings):
     """A clusterkit plan."""
 
     name: str | None = None
     extends: Words | None = None
+    doctor: bool | None = None
     gpu: GpuVendor | None = None
     container: Container | str | None = None
     build: dict[Label, Build | None] | None = None
@@ -128,7 +134,7 @@ class PlanFile(Settings):
     site: SiteHints | None = None
     slurm: Slurm | None = None
     kubernetes: Kubernetes | None = None
-    systems: dict[str, Settings] | None = None
+    systems: dict[str, System] | None = None
     suites: list[Suite] | None = None
 
 

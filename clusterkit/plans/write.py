@@ -37,7 +37,7 @@ def to_yaml(plan: Plan) -> str:
     for name, cases in itertools.groupby(plan.cases, lambda case: case.suite):
         suites.setdefault(name, []).extend({"name": case.name} | _settings(case) for case in cases)
     shared = _hoist([case for cases in suites.values() for case in cases])
-    keys = ("name", "description", "gpu", "init", "mpi", "interface", "site", "uploads", "packages", "setup")
+    keys = "name description doctor gpu init mpi interface site uploads packages setup".split()
     sections = {key: getattr(plan, key) for key in keys}
     container = plan.container and msgspec.structs.replace(plan.container, image=None)
     sections |= {"container": container, "build": plan.builds, "lifecycle": plan.lifecycle}
@@ -65,7 +65,7 @@ def _settings(case: Case) -> dict[str, Any]:
         "expect": msgspec.to_builtins(case.expect),
         "metrics": msgspec.to_builtins(case.metrics),
     }
-    plain = ("timeout", "duration", "image", "binary_dirs", "cwd", "python", "requirements", "allow_skip")
+    plain = "timeout duration usual_seconds image binary_dirs cwd python requirements allow_skip".split()
     return {key: value for key, value in (settings | {key: getattr(case, key) for key in plain}).items() if value}
 
 

@@ -16,6 +16,7 @@ from clusterkit.job import HostPaths
 from clusterkit.launchers import Placement
 from clusterkit.plans.model import Case, Plan
 from clusterkit.remote.quoting import exports, join
+from clusterkit.run.estimate import expected_time
 from clusterkit.workloads import workload_of
 
 _USUAL_TOOLCHAIN = Toolchain(toolkits={name: Toolkit(vendor.usual_home) for name, vendor in VENDORS.items()})
@@ -61,14 +62,20 @@ def build(plan: Plan, targets: Sequence[str], only_funcs: str | None) -> Iterato
 
 
 def run(plan: Plan, cases: Sequence[Case], hosts: Sequence[str]) -> Iterator[str]:
+    if plan.doctor:
+        yield "# first, doctor's checks"
+    if hosts:
+        wanted = [case for case in cases if case.title not in plan.left_out]
+        yield from (f"# {line}" for line in expected_time(wanted, len(hosts)))
     if any(case.ranks > 1 for case in cases):
         yield "# as for Open MPI 4; a run goes by the MPI that the hosts have"
+    builds = [task.name for task in tasks_of(plan)]
     for case in cases:
         if reason := plan.left_out.get(case.title):
             yield f"# {case.title!r} would not run: {reason}"
             continue
         store = _store(case.image)
-        folders = {f"build.{name}": f"{store}/builds/{name}-KEY" for name in plan.builds}
+        folders = {f"build.{name}": f"{store}/builds/{name}-KEY" for name in builds}
         places = folders | {"dir.work": f"{INSIDE}/work" if case.image else f"{store}/work", "dir.logs": "/tmp/LOGS"}
         job = workload_of(case).job(HostPaths(places, libraries=[f"{folder}/lib" for folder in folders.values()]))
         named = [*hosts, *(f"HOST{number + 1}" for number in range(len(hosts), case.nodes))][: case.nodes]

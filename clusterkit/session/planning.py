@@ -1,5 +1,7 @@
 """The plan that a chain's options mean."""
 
+import dataclasses
+
 from msgspec.structs import replace
 
 from clusterkit.errors import InputError
@@ -21,6 +23,10 @@ def plan_for(options: Options, origins: Origins | None = None) -> Plan:
     if not options.binary and (options.args or options.nodes or options.ranks_per_node):
         raise InputError("--args, --nodes and --ranks-per-node go with --binary")
     plan = load_plan(options.plan, options.system, origins) if options.plan else Plan(name=AD_HOC, cases=[])
+    if plan.system_is_assumed and options.arch:
+        from clusterkit.facts import gpus
+
+        return plan_for(with_system(options, gpus.vendor_of(gpus.parse_targets(options.arch)[0]).name), origins)
     if options.binary:
         plan = checked(replace(plan, cases=[_one_case(options, options.binary, plan)]), "--binary")
     if options.rehearse:
@@ -32,6 +38,10 @@ def plan_for(options: Options, origins: Origins | None = None) -> Plan:
     if options.image or options.no_container:
         plan = adjust.with_image(plan, options.image)
     return plan
+
+
+def with_system(options: Options, system: str) -> Options:
+    return dataclasses.replace(options, system=system)
 
 
 def _one_case(options: Options, binary: str, plan: Plan) -> Case:
