@@ -23,6 +23,8 @@ class HostPaths:
     built_libraries: Sequence[str] = ()  # those of `libraries` that the plan's builds filled
     mpi_libraries: Sequence[str] = ()  # where MPI is outside the system's folders
     inherits_preload: bool = False  # whether the image or the plan's init sets LD_PRELOAD
+    server: str = "SERVER"  # for a client and a server: the first host's address,
+    rails: Sequence[str] = ("DEVICE:1",)  # and the RDMA ports to try
 
     @property
     def logs(self) -> str:
@@ -45,6 +47,7 @@ class Job:
     mpi_args: Sequence[str] = ()
     timeout: int = DEFAULT_TIMEOUT
     is_benchmark: bool = False  # then MPI only introduces the ranks to each other
+    runner: str = ""  # shell that runs the program, "$@", in its own way, and exits
     # These only send reports to the folder that a launch collects, so a pasted command does without them.
     report_env: Mapping[str, str] = field(default_factory=dict)
     report_args: Sequence[str] = ()
@@ -84,7 +87,7 @@ class Job:
         elif paths.inherits_preload and paths.built_libraries:
             drop = script(Path(__file__).with_name("drop_preloads.sh"), built=":".join(paths.built_libraries))
             steps.append(drop.strip())
-        return steps
+        return [*steps, self.runner] if self.runner else steps
 
     def rank_words(self) -> list[str]:
         """Return the words that follow a launcher's own: a shell that runs `setup` and becomes the program."""

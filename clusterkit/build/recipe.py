@@ -14,7 +14,7 @@ NATIVE = Path(__file__).with_name("native")
 
 
 class Recipe(msgspec.Struct, forbid_unknown_fields=True):
-    source: str = str(NATIVE / "cpu-tests")
+    source: str  # unless given, the folder of its name in native/
     ref: str | None = None
     subdir: str | None = None
     gpu: GpuVendor | None = None
@@ -48,7 +48,8 @@ class BuildTask:
 @cache
 def _recipes() -> dict[str, Recipe]:
     written = yaml.load(Path(__file__).with_name("recipes.yaml").read_bytes(), yaml.CBaseLoader)
-    return msgspec.convert(written, dict[str, Recipe], strict=False)
+    with_sources = {name: {"source": str(NATIVE / name)} | recipe for name, recipe in written.items()}
+    return msgspec.convert(with_sources, dict[str, Recipe], strict=False)
 
 
 def tasks_of(plan: Plan, only_funcs: str | None = None) -> list[BuildTask]:

@@ -22,6 +22,18 @@ cpu-tests:
     done
   programs: bin/cpu_perf
 
+gpu-check:
+  gpu: any
+  is_quick: true
+  script: |
+    mkdir "$OUT/bin"
+    if [ "$GPU_PLATFORM" = CUDA ]; then
+      nvcc -O2 -std=c++17 $NVCC_GENCODE -o "$OUT/bin/gpu_check" gpu_check.cu -lcublas "$@"
+    else
+      hipcc -O2 -std=c++17 $(printf ' --offload-arch=%s' $GPU_TARGETS) -o "$OUT/bin/gpu_check" gpu_check.cu -lrocblas "$@"
+    fi
+  kernels: bin/gpu_check
+
 nccl:
   source: https://github.com/NVIDIA/nccl
   ref: v2.28.9-1

@@ -347,6 +347,10 @@ gpu-diagnostic:
   meaning: the vendor's diagnostic failed
   lies_with_host: true
   advice: Follow its message, and run it again on that GPU before the host goes back.
+gpu-miscalculates:
+  meaning: a GPU gave wrong values, with no error
+  lies_with_host: true
+  advice: Drain the host, and run the check on that GPU again for the vendor. Distrust what it has computed lately.
 test-failed:
   meaning: a test failed
   advice: Read the failure in the log.

@@ -17,6 +17,7 @@ class Metric(Struct, frozen=True):
     unit: str
     higher_is_better: bool = True
     device: str = ""  # the GPU or NIC, where a case measures each
+    is_uniform: bool = False  # every device should give the same, so one host's can be compared with each other
 
     @property
     def title(self) -> str:
@@ -26,6 +27,10 @@ class Metric(Struct, frozen=True):
     def merit(self) -> float:
         """The value, with the sign that makes more better."""
         return self.value if self.higher_is_better else -self.value
+
+    def limit(self, share: float) -> float:
+        """Return the value that is this share as good."""
+        return self.value * share if self.higher_is_better else self.value / share
 
     def __str__(self) -> str:
         return f"{self.title} {self.value:.4g} {self.unit}".rstrip()

@@ -12,9 +12,11 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from clusterkit.console import say, size_text
 from clusterkit.errors import ClusterError, InputError
+from clusterkit.hosts.names import fold
 from clusterkit.results.ceiling import Ceiling
 from clusterkit.results.judge import Finding
 from clusterkit.results.metrics import Metric, worst_by_name
@@ -29,6 +31,7 @@ _REPLACED = (PAGE, BASELINE, GOOD_HOSTS, EXCLUDE_LIST, UNTESTED_LINKS)
 WRITTEN = (RECORD, LOCK, "logs", *_REPLACED)  # all that a run may put in its folder
 OTHER_OUTPUT = ((RUNS.name, "builds"), (RUNS.name, "detached"))
 Status = Literal["pass", "fail", "timeout", "skip", "not-run"]
+Level = Literal["failed", "warning", "could-not-check", "ok"]
 
 
 class Sample(Struct):
@@ -58,6 +61,7 @@ class CaseResult(Struct, kw_only=True):
     evidence: list[str] = []
     advice: str = ""
     notes: list[str] = []
+    untested: list[str] = []  # what could not be judged, though it passed
     excused: bool = False  # not passing does not fail the run
     flaky: bool = False
     correct: bool | None = None
@@ -107,7 +111,7 @@ class CaseResult(Struct, kw_only=True):
 
     def speed_text(self) -> str:
         if self.peak_busbw is None:
-            shown = list(map(str, worst_by_name(self.metrics).values()))
+            shown = [str(replace(metric, device="")) for metric in worst_by_name(self.metrics).values()]
             return ", ".join(shown if len(shown) < 5 else [*shown[:3], f"and {len(shown) - 3} more"])
         on_cpu = " (CPU)" if self.device == "cpu" else ""
         algbw = max((half.algbw for row in self.table for half in row.halves), default=0)
@@ -119,6 +123,17 @@ class CaseResult(Struct, kw_only=True):
         self.status, self.cause, self.host = status, finding.cause, finding.host
         self.summary, self.advice = mask(finding.summary), finding.advice
         self.evidence = [mask(line) for line in finding.evidence]
+
+
+class Diagnosis(Struct):
+    """One of doctor's findings."""
+
+    check: str
+    level: Level
+    hosts: list[str]
+    evidence: str
+    fix: str
+    singles_out: bool = False  # it makes these hosts bad; what fails on all is more likely the site's
 
 
 class BuildRecord(Struct, kw_only=True):
@@ -195,7 +210,7 @@ class Comparison(Struct):
 class Reason(Struct):
     """One thing that fails a run."""
 
-    kind: Literal["case", "host", "baseline", "triage", "run"]
+    kind: Literal["case", "host", "baseline", "triage", "doctor", "run"]
     subject: str
     text: str
 
@@ -219,6 +234,8 @@ class Run(Struct, kw_only=True):
     resolved_plan: dict[str, Any] = {}
     hosts: dict[str, dict[str, str]] = {}
     unusable_hosts: dict[str, str] = {}
+    serial_numbers: dict[str, dict[str, str]] = {}  # by host, and then by part
+    doctor: list[Diagnosis] = []
     images: dict[str, dict[str, str]] = {}  # each image's id on each host
     builds: list[BuildRecord] = []
     cases: list[CaseResult]
@@ -236,8 +253,11 @@ class Run(Struct, kw_only=True):
         """Work out the verdict. The exit status and every report only show it."""
         self.reasons = list(_triage_reasons(self.triage) if self.triage else _run_reasons(self))
         self.verdict = "fail" if self.reasons else "pass"
-        blamed = (host for case in self.cases for host in case.blamed)
-        self.bad_hosts = list(self.triage.bad_hosts) if self.triage else sorted(set(blamed))
+        self.bad_hosts = list(self.triage.bad_hosts) if self.triage else sorted(self.blamed_hosts())
+
+    def blamed_hosts(self, outside_suite: str | None = None) -> set[str]:
+        by_doctor = {host for each in self.doctor if each.singles_out for host in each.hosts}
+        return by_doctor | {host for case in self.cases if case.suite != outside_suite for host in case.blamed}
 
     @property
     def passed(self) -> bool:
@@ -249,13 +269,17 @@ class Run(Struct, kw_only=True):
         return [reason for reason in self.reasons if reason.kind != "case"]
 
     def tally(self) -> str:
-        counts = Counter("flaky" if case.flaky else case.status for case in self.cases)
+        statuses: list[str] = ["flaky" if case.flaky else case.status for case in self.cases]
+        counts = Counter(statuses or [each.level for each in self.doctor])
         return ", ".join(f"{count} {status}" for status, count in counts.most_common())
 
 
 def _run_reasons(run: Run) -> Iterator[Reason]:
-    if not run.cases:
+    if not (run.cases or run.doctor):
         yield Reason("run", "the run", "it has no case")
+    for each in run.doctor:
+        if each.level == "failed" and not run.unusable_hosts.keys() >= set(each.hosts):
+            yield Reason("doctor", f"{each.check} on {fold(each.hosts)}", f"{each.evidence}. {each.fix}".strip())
     for case in run.cases:
         if not case.acceptable:
             yield Reason("case", case.title, case.summary or case.status)

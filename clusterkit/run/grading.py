@@ -24,7 +24,13 @@ def grade_passed(result: CaseResult, evidence: Evidence) -> None:
         result.ceiling, result.dips = grade(hardware, case.program, case.env, output.rows), dips(output.rows)
     too_slow = list(expect.missed_speed(wanted, result.metrics, output.rows))
     if wanted.min_of_ceiling and (finding := expect.missed_ceiling(wanted.min_of_ceiling, result.ceiling)):
-        too_slow.append(finding)
+        if case.allow_skip and finding.cause == "missed-expectation":
+            result.untested.append(
+                f"its share of the ceiling: {result.ceiling.arithmetic if result.ceiling else 'unknown'}"
+            )
+            wanted = replace(wanted, min_of_ceiling=None)
+        else:
+            too_slow.append(finding)
     result.fast_enough = not too_slow if expect.judges_speed(wanted) else None
     missed += too_slow
     if hardware and (impossible := _beyond_hardware(evidence, hardware)):

@@ -1,5 +1,6 @@
 """From a sized case and its nodes to each host's job, and the launcher that starts them."""
 
+import dataclasses
 import secrets
 from collections.abc import Sequence
 from functools import cache
@@ -61,7 +62,11 @@ class Placer:
         placement, head = self._placement(case, nodes), nodes[0]
         workload = workload_of(interfaces.as_options(_with_secrets_in_env(case)))
         scratch = f"/tmp/clusterkit.{local_user()}.{deployment_name(self._plan)}.{secrets.token_hex(4)}"
-        jobs = {node.name: workload.job(paths_on(node, self._builds, case.image, scratch)) for node in nodes}
+        paths = {node.name: paths_on(node, self._builds, case.image, scratch) for node in nodes}
+        if workload.is_client_and_server:
+            server, rails = placement.addresses[0], self._readiness.rails(case)
+            paths = {name: dataclasses.replace(each, server=server, rails=rails) for name, each in paths.items()}
+        jobs = {name: workload.job(each) for name, each in paths.items()}
         launcher = launchers.choose(jobs[head.name], placement)
         # In a container, MPI's process interface may not match Slurm's, so there mpirun is the safe way.
         if isinstance(allocation := self._cluster.scheduler, SlurmJob) and not case.image:

@@ -6,6 +6,7 @@ from functools import cached_property
 from clusterkit.deploy.deployment import Deployment
 from clusterkit.deploy.node import Node, mpi_settings
 from clusterkit.errors import InputError
+from clusterkit.facts import rdma
 from clusterkit.facts.network import SharedNetwork
 from clusterkit.facts.reach import silent_peers
 from clusterkit.launchers import interfaces
@@ -25,12 +26,15 @@ class Readiness:
         self._deployment, self._plan, self._origin = deployment, deployment.plan, origin
         self._networks: dict[tuple[str | None, str | None, str], SharedNetwork] = {}
         self._silent: dict[str, dict[str, list[str]]] = {}  # by network, then by the host that knocked
+        self._rails: dict[tuple[str | None, str | None], list[str]] = {}
 
     def nodes(self, image: str | None) -> list[Node]:
         return [self._deployment.node(host, image) for host in self._deployment.cluster.live]
 
     def require(self, cases: Sequence[Case]) -> None:
         """Refuse now what no case could survive."""
+        for case in cases:
+            workload_of(case).check()
         for image in dict.fromkeys(case.image for case in cases):
             nodes = self._deployment.nodes(image, need_gpus=True)
             self._deployment.require_one_image(image)
@@ -60,6 +64,17 @@ class Readiness:
                     raise self._with_origin(error, case, f"env.OMPI_MCA_{INCLUDE}") from None
                 raise self._with_origin(error, case, "mpi_args" if INCLUDE in settings else "interface") from None
         return self._networks[key]
+
+    def rails(self, case: Case) -> list[str]:
+        """List the fabric's ports as DEVICE:PORT. They are the fullest host's, so that one which lacks any fails."""
+        key = (case.image, case.env.get("NCCL_IB_HCA"))
+        if key not in self._rails:
+            fabrics = (
+                rdma.fabric(node.facts, preflight.effective_env(case, node.facts).get("NCCL_IB_HCA", ""))
+                for node in self.nodes(case.image)
+            )
+            self._rails[key] = [f"{port.device}:{port.number}" for port in max(fabrics, key=len, default=[])]
+        return self._rails[key]
 
     def knock(self, cases: Sequence[Case]) -> None:
         """Have each host knock at its two neighbours: a firewall that drops packets would cost a case its limit."""

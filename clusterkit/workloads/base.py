@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -48,11 +49,16 @@ class Reports:
     folder: Path  # holds a folder for each host, with the files from its ${dir.logs}
     log: Path  # all that the launcher printed
 
+    @cached_property
+    def text(self) -> str:
+        return self.log.read_text("utf-8", "replace")
+
 
 class Workload:
     kind: ClassVar[Kind]
     is_benchmark: ClassVar[bool] = False  # it measures the network, so it runs alone and its transport is checked
     uses_collectives: ClassVar[bool] = True  # so the libraries that it loads are recorded
+    is_client_and_server: ClassVar[bool] = False  # on exactly two hosts, which try one rail after another
 
     def __init__(self, case: Case) -> None:
         self.case = case
@@ -60,6 +66,9 @@ class Workload:
     @property
     def gpus_per_rank(self) -> int:
         return 1
+
+    def check(self) -> None:
+        """Refuse a case whose settings do not suit its kind."""
 
     def program(self, paths: HostPaths) -> Program:
         return Program(paths.fill(self.case.binary), [*map(paths.fill, self.case.binary_dirs), *paths.programs])

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from clusterkit import console
 from clusterkit.errors import InputError
-from clusterkit.plans.model import PLACEHOLDER, Build, Case, Plan, collective_of
+from clusterkit.plans.model import PLACEHOLDER, Build, Case, Expect, Plan, collective_of
 from clusterkit.plans.mpi_options import parse_options
 from clusterkit.plans.sweep import Sweep
 from clusterkit.workloads import workload_of
@@ -12,6 +12,8 @@ from clusterkit.workloads import workload_of
 CPU_COLLECTIVES = "all_reduce all_gather reduce_scatter broadcast reduce alltoall sendrecv scatter gather".split()
 CPU_BUILD = {"cpu-tests": Build(recipe="cpu-tests")}
 REHEARSAL_MAX_BYTES = 1 << 18
+_USUAL_SECONDS = 2
+_STRICTEST_SHARE = 0.8
 _BINDING = {"bind-to", "map-by", "rank-by", "cpu-set", "cpu-list", "cpus-per-proc", "rankfile", "rf"}
 
 
@@ -41,6 +43,7 @@ def rehearsal(plan: Plan) -> Plan:
         cases=cases,
         left_out=left_out,
         rehearsal=True,
+        system_is_assumed=False,
         gpu=None,
         builds=CPU_BUILD,
         packages={},
@@ -59,7 +62,7 @@ def _rehearsed(case: Case, collective: str) -> Case:
     def without_builds(text: str) -> str:
         return PLACEHOLDER.sub(lambda path: "${dir.work}" if path[1].startswith("build.") else path[0], text)
 
-    return replace(
+    rehearsed = replace(
         case,
         binary=f"{collective}_perf",
         args=["-b", str(first), "-e", str(last), *step, "-w", "1", "-n", "2"],
@@ -69,4 +72,22 @@ def _rehearsed(case: Case, collective: str) -> Case:
         metrics={},
         cwd=None,
         binary_dirs=[],
+        usual_seconds=case.usual_seconds and _USUAL_SECONDS,
     )
+    share = case.expect and case.expect.min_of_median
+    return _timed_against_others(rehearsed, str(last), share) if share and case.covers_hosts else rehearsed
+
+
+def _timed_against_others(case: Case, size: str, share: float) -> Case:
+    """CPU timings are noisy, and noise only slows: so time single passes, of which the best counts, and retry."""
+    return replace(
+        case,
+        args=["-b", size, "-e", size, "-w", "0", "-n", "1", "-N", "6"],
+        env=case.env | without_handshakes(size),
+        expect=Expect(min_of_median=min(share, _STRICTEST_SHARE), retries_alone=3),
+    )
+
+
+def without_handshakes(size: str) -> dict[str, str]:
+    """Return the variables with which messages of this size need none. They wait behind data, and make timings vary."""
+    return {"OMPI_MCA_btl_tcp_eager_limit": size}

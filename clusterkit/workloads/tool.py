@@ -31,4 +31,4 @@ class Tool(Workload, ABC):
         raise InputError(f"{self.case.title}: an export cannot read {self.kind}'s output; give it `kind: command`")
 
     def _report(self, reports: Reports) -> ToolReport:
-        return self.read(reports.log.read_text("utf-8", "replace"))
+        return self.read(reports.text)

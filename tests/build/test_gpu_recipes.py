@@ -14,7 +14,7 @@ from clusterkit.build.recipe import tasks_of
 from clusterkit.errors import InputError
 from clusterkit.facts.gpus import Toolkit, parse_targets, vendor_of
 from clusterkit.plans.load import load_plan
-from tests.support.cli import PROJECTS, commit, git, require, sh, with_standins, write_plan
+from tests.support.cli import PROJECTS, TOOLS, commit, git, require, sh, with_standins, write_plan
 
 HERE = ("--hosts", "localhost", "--plan", "plan.yaml")
 
@@ -134,3 +134,14 @@ def test_only_mscclpps_own_source_defaults_to_the_release_that_reads_plans(monke
     assert tasks_of(load_plan("mscclpp-plans"))[0].recipe.ref == "v0.8.0"
     monkeypatch.setenv("MSCCLPP_SOURCE", "/my/tree")
     assert tasks_of(load_plan("mscclpp-plans"))[0].recipe.ref is None
+
+
+@pytest.mark.heavy
+def test_the_gpu_check_compiles_for_cuda_and_does_not_pass_with_no_gpu(lab, ckit):
+    """cuBLAS is only its headers and its stub here."""
+    require((TOOLS / "cublas/.installed").exists(), "cuBLAS")
+    (blas,), (stub,) = (TOOLS.glob(f"cublas/targets/*/{path}") for path in ("include", "lib/stubs"))
+    build = {"env": {"CUDA_HOME": str(TOOLS / "cuda12")}, "flags": [f"-I{blas}", f"-L{stub}"]}
+    plan = write_plan({"kind": "gpu-check", "env": {"LD_PRELOAD": f"{stub}/libcublas.so"}}, build={"gpu-check": build})
+    done = ckit("build", "run", "--arch", "90", "--plan", plan, "--exclude", "node[02-04]", "--json", status=2)
+    assert "GPU 0 failed: GPU(GetDeviceCount)" in str(done.json["cases"])

@@ -25,6 +25,11 @@ LATENCY = f""" #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]
  2       1000          1.10           4.20         1.15     \t       1.17        \t0.05   \t\t1.30
 {RULE}
 """
+GPU_CHECK = "clusterkit's GPU check, on 2 GPUs\n" + "".join(
+    f"GPU {gpu} is at 0000:0{gpu}:00.0\nGPU {gpu} matmul: 64{gpu}.9 TFLOP/s, 0 wrong\nGPU {gpu} memory: 4270.3 GB/s, 0 wrong\n"
+    f"GPU {gpu} host-to-gpu: 55.5 GB/s, 0 wrong\nGPU {gpu} gpu-to-host: 55.3 GB/s, 0 wrong\n"
+    for gpu in range(2)
+)
 NVBANDWIDTH = """nvbandwidth Version: v0.8
 Device 0: NVIDIA H100 80GB HBM3 (00000000:19:00)
 
@@ -118,6 +123,9 @@ def test_a_good_result_passes_with_its_figures(text, figures, dress):
         (report(half={"bus_bw": "nan"}), "impossible-results"),
         (report(out_of_bounds={"count": 0, "okay": "false"}), "wrong-results"),
         (report(average_bus_bandwidth={"bandwidth": 20.0, "okay": "false"}), "low-bandwidth"),
+        (GPU_CHECK.replace("641.9 TFLOP/s, 0", "641.9 TFLOP/s, 10"), "gpu-miscalculates"),
+        (GPU_CHECK.replace("on 2 GPUs", "on 3 GPUs"), "incomplete-results"),
+        (GPU_CHECK[:-10], "incomplete-results"),
         (report(last=4096), "incomplete-results"),
         (report()[:-40], "incomplete-results"),
     ],
@@ -154,7 +162,11 @@ def test_a_tools_pass_does_not_hide_the_collective_after_it():
     assert [found.status for found in explain("log", KnownFacts())] == ["pass", "fail"]
 
 
-@given(st.lists(st.sampled_from((PERFTEST + LATENCY + NVBANDWIDTH + dcgm(("a", "Pass"), ("", "x"))).splitlines())))
+@given(
+    st.lists(
+        st.sampled_from((PERFTEST + LATENCY + GPU_CHECK + NVBANDWIDTH + dcgm(("a", "Pass"), ("", "x"))).splitlines())
+    )
+)
 def test_any_mix_of_their_lines_gives_only_possible_figures(lines):
     for found in tools.read_any("\n".join(lines)):
         assert all(metric.value > 0 for metric in found.metrics)
@@ -184,3 +196,12 @@ def test_a_run_names_the_host_and_the_gpu(lab, ckit):
         ("node03", "DCGM failed PCIe on GPU 1"),
     ]
     assert [case["status"] for case in record["cases"][-4:]] == ["skip"] * 4
+
+
+def test_one_hosts_gpus_are_held_against_each_other(ckit):
+    settings = {"kind": "gpu-check", "nodes": "each", "expect": {"min_of_median": 0.9}}
+    texts = {"even": GPU_CHECK, "slow": GPU_CHECK.replace("641.9", "500.0")}
+    plan = write_plan(*(sh(name, 'printf %s "$TEXT"', env={"TEXT": text}, **settings) for name, text in texts.items()))
+    even, slow = ckit("run", "--plan", plan, "--hosts", "localhost", "--json", status=2).json["cases"]
+    assert (even["status"], even["fast_enough"]) == ("pass", True)
+    assert slow["summary"] == "matmul of GPU 1 500 TFLOP/s is not 90% as good as the median, 640.9"

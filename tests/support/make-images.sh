@@ -35,6 +35,9 @@ image vendor bookworm g++,make,gdb-minimal,libgtest-dev,procps '
 wait "$cuda"
 
 image rocm trixie hipcc,libamdhip64-dev,g++,make,cmake,git,python3,libopenmpi-dev,openmpi-bin,libgtest-dev,libgmock-dev,libfmt-dev,libibverbs-dev,ibverbs-providers,ethtool '
+  # Only the headers of rocBLAS: its kernels take a gigabyte.
+  chroot "$1" sh -ec "cd /tmp; apt-get download -qq librocblas-dev; dpkg -x librocblas-dev*.deb /; rm /usr/lib/*/librocblas.so"
+  chroot "$1" ar rc /usr/lib/librocblas.a
   sed -i "s/^deb /deb-src /; s/ main$/ contrib/" "$1/etc/apt/sources.list"
   chroot "$1" sh -ec "apt-get update -qq; cd /tmp; apt-get source -qq --download-only nvidia-nccl"
   tar -xf "$1"/tmp/nvidia-nccl_*.orig.tar.* --strip-components=1 -C "$out/nccl"'

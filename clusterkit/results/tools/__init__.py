@@ -1,9 +1,9 @@
 """The output of other benchmarks and diagnostics. Each is a file."""
 
-from clusterkit.results.tools import dcgm, nvbandwidth, perftest
+from clusterkit.results.tools import dcgm, gpu_check, nvbandwidth, perftest
 from clusterkit.results.tools.base import ToolReport
 
-_READERS = ((dcgm.SIGN, dcgm.read), (nvbandwidth.SIGN, nvbandwidth.read), (perftest.SIGN, perftest.read))
+_READERS = [(tool.SIGN, tool.read) for tool in (dcgm, gpu_check, nvbandwidth, perftest)]
 
 
 def read_any(text: str) -> list[ToolReport]:
