@@ -53,3 +53,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word, known, n=1):
         return f"did you mean {nearest[0]!r}?"
     return f"choose from {', '.join(known)}" if known else "there are none"
+
+
+def is_down(error: HostError) -> bool:
+    """Tell a bad host from one that is busy, or lacks what a plan needs."""
+    return isinstance(error, HostLost | DriverWedged)

@@ -1,11 +1,9 @@
 """The result of one check of a node."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from clusterkit.facts.probe import MISSING, WEDGED, Facts
-
-Level = Literal["failed", "warning", "could-not-check", "ok"]
+from clusterkit.results.record import Level
 
 
 @dataclass(frozen=True)

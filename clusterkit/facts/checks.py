@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from clusterkit.facts import checks_rdma, gpus, network, rdma
+from clusterkit.facts import checks_rdma, gpus, kernel_log, network, rdma
 from clusterkit.facts.check import Check, judged, not_read, unread
 from clusterkit.facts.probe import Facts, probes_in
 
 _RECENT_SECONDS = 2 * 3600
-_BAD_XIDS = {48, 56, 57, 58, 62, 63, 64, 65, 68, 69, 73, 74, 79, 80, 81, 92, 94, 95, 119, 120, *range(144, 151)}
 
-PROBES = gpus.CHECK_PROBES | probes_in(__file__, "checks.sh") | checks_rdma.PROBES
+PROBES = gpus.CHECK_PROBES | probes_in(__file__, "checks.sh") | checks_rdma.PROBES | kernel_log.PROBES
 
 
 def check_node(facts: Facts, env: Mapping[str, str]) -> Iterator[Check]:
@@ -32,17 +31,11 @@ def _kernel_log(facts: Facts) -> Iterator[Check]:
     if not facts["kernel_log"].ok:
         yield unread("kernel log", facts, "kernel_log")
         return
-    uptime = float(facts["settings"].files.get("/proc/uptime", "0").split()[0])
-    stamped = re.findall(r"(?m)^\[ *([\d.]+)\] (.*)", facts["kernel_log"].text)
-    recent = [line for time, line in stamped if float(time) > uptime - _RECENT_SECONDS]
-    xids = [line for line in recent if (xid := re.search(r"\bXid \(.*?\): (\d+)", line)) and int(xid[1]) in _BAD_XIDS]
-    pattern = (
-        r"GPU reset begin|GPU hang|no-retry page fault|ras error|Queue preemption failed|SXid.* Fatal|AER:.*Uncorrect"
-    )
-    faults = xids + [line for line in recent if re.search(pattern, line)]
+    since = kernel_log.uptime(facts) - _RECENT_SECONDS
+    faults = kernel_log.faults(facts, since)
     yield judged("kernel log", faults[-2:], "Drain the host, and keep its kernel log for the vendor.")
-    hints = [line for line in recent if re.search(r"Runlist is getting|AER:.*Correct", line)]
-    hints += [line for _, line in stamped if re.search(r"mlx5_core.*limited by", line)]
+    hints = [line for line in kernel_log.lines(facts, since) if re.search(r"Runlist is getting|AER:.*Correct", line)]
+    hints += [line for line in kernel_log.lines(facts) if re.search(r"mlx5_core.*limited by", line)]
     if hints:
         yield judged("kernel warnings", hints[-2:], "Timings from this host may be low.", "warning")
 

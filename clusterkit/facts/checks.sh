@@ -1,13 +1,13 @@
 # What doctor reads on every node. Each function is a probe.
 
-probe_kernel_log() {
-  log=$(dmesg) || return
-  printf '%s\n' "$log" | grep -E 'Xid|amdgpu|AER:|limited by|Runlist is getting' | tail -n 200
+probe_settings() {
+  show /proc/cmdline /proc/swaps /proc/sys/kernel/numa_balancing /sys/module/*peer*/refcnt \
+    /sys/module/nvidia/taint /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor /sys/class/net/*/carrier_down_count
 }
 
-probe_settings() {
-  show /proc/uptime /proc/cmdline /proc/swaps /proc/sys/kernel/numa_balancing /sys/module/*peer*/refcnt \
-    /sys/module/nvidia/taint /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor /sys/class/net/*/carrier_down_count
+# Only root may read the first.
+probe_serials() {
+  show /sys/class/dmi/id/product_serial /sys/class/infiniband/*/node_guid
 }
 
 probe_limits() {

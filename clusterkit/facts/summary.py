@@ -29,5 +29,16 @@ def summarise(facts: Facts) -> dict[str, str]:
     return {name: value for name, value in summary.items() if value}
 
 
+def serial_numbers(facts: Facts) -> dict[str, str]:
+    """Needs doctor's probes."""
+    files, vendor = facts["serials"].files, gpus.vendor_on(facts)
+    found = {
+        "host": files.get("/sys/class/dmi/id/product_serial", ""),
+        "GPUs": " ".join(vendor.serial_numbers(facts) if vendor else []),
+        "NICs": " ".join(f"{path.split('/')[4]}={guid}" for path, guid in files.items() if path.endswith("node_guid")),
+    }
+    return {part: numbers for part, numbers in found.items() if numbers}
+
+
 def _counted(items: Iterable[str]) -> str:
     return ", ".join(f"{count} x {item}" for item, count in sorted(Counter(items).items()))

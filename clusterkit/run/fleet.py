@@ -1,5 +1,7 @@
 """Run a case on groups that cover the hosts, all at the same time, and find the hosts behind their failures."""
 
+import itertools
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -10,14 +12,15 @@ from clusterkit.deploy.node import Node
 from clusterkit.hosts.names import fold
 from clusterkit.plans.model import Case
 from clusterkit.remote.cluster import Cluster
-from clusterkit.remote.fanout import together
+from clusterkit.remote.fanout import ConcurrencyLimit, together
 from clusterkit.results import relative
 from clusterkit.results.metrics import Metric
 from clusterkit.results.record import CaseResult, TriageRecord
 from clusterkit.run import groups
 from clusterkit.run.executor import blank_result
-from clusterkit.run.repetition import Repetitions, note_failure_rate
+from clusterkit.run.repetition import Repetitions
 from clusterkit.run.search import Group, Search
+from clusterkit.workloads import workload_of
 
 
 class _CutShort(Exception):
@@ -38,7 +41,6 @@ class FleetRun:
         self._cluster, self._repeat = cluster, repeat
         self._case, self._logs, self._say = case, logs, say
         self._nodes = {node.name: node for node in nodes}
-        self._share = case.expect and case.expect.min_of_median
         self._usual_of_pairs: list[Metric] | None = None
 
     def run(self) -> list[CaseResult]:
@@ -63,18 +65,21 @@ class FleetRun:
     def _cover(self, hosts: list[str], size: int) -> list[CaseResult]:
         whole = groups.whole_groups(hosts, size)
         self._say(f"{counted(len(whole), 'group')} of {counted(size, 'host')} on {fold(hosts)}")
-        results = _all_at_once([self._repetitions(group, self._logs).run for group in whole])
-        if last := groups.last_group(hosts, size, _hosts_of(results, passed=True)):
-            results.append(self._repetitions(last, self._logs).run())
-        if self._share:
-            usual = relative.medians(results)
-            self._usual_of_pairs = usual if size == 2 else self._usual_of_pairs
-            for result in results:
-                relative.hold_against(usual, self._share, result)
-        for result in results:
+        runs = [self._repetitions(group, self._logs) for group in whole]
+        if self._case.duration and (last := groups.last_group(hosts, size, whole[-1])):
+            runs.append(self._repetitions(last, self._logs))
+            runs[-2].turns = runs[-1].turns = ConcurrencyLimit(1, patience=threading.TIMEOUT_MAX / 2)
+        results = _all_at_once([each.run for each in runs])
+        if not self._case.duration and (last := groups.last_group(hosts, size, _hosts_of(results, passed=True))):
+            runs.append(self._repetitions(last, self._logs))
+            results.append(runs[-1].run())
+        usual = relative.medians(results)
+        self._usual_of_pairs = usual if size == 2 else self._usual_of_pairs
+        for each, result in zip(runs, results, strict=True):
+            each.conclude(result, usual)
             result.group_of, result.name = self._case.name, f"{self._case.name}[{fold(result.hosts)}]"
-            note_failure_rate(result, self._case)
-        self._blame(results, size)
+        if all(result.status != "not-run" for result in results):
+            self._blame(results, size)
         return results
 
     def _repetitions(self, group: Group, logs: Path) -> Repetitions:
@@ -92,8 +97,10 @@ class FleetRun:
         if len(failures) == len(results) > 2:  # what fails everywhere is more likely the plan
             return
         dropped = self._cluster.dropped
-        suspects = [host for host in _hosts_of(results, passed=False) if host not in dropped]
-        proven = [host for host in _hosts_of(results, passed=True) if host not in suspects and host not in dropped]
+        failures = [result for result in failures if not result.bad_hosts]  # or their own hardware has told
+        suspects = [host for host in _hosts_of(failures, passed=False) if host not in dropped]
+        unfit = {*dropped, *_hosts_of(results, passed=False)}
+        proven = [host for host in _hosts_of(results, passed=True) if host not in unfit]
         hosts = groups.hosts_to_search(suspects, proven)
         if len(hosts) > 2:
             self._say(f"testing {fold(suspects)} beside other hosts")
@@ -107,15 +114,25 @@ class FleetRun:
     def _measure(self, number: int, tested: Sequence[Group]) -> list[float | None]:
         """Score each pass alike: the case's own thresholds say what is too slow."""
         logs = self._logs / f"search-{number}"
-        results = _all_at_once([self._repetitions(group, logs).once for group in tested])
-        if not all(result.status == "pass" or result.has_failed for result in results):
+        parts = [self._parts(group) for group in tested]
+        runs = {part: self._repetitions(part, logs) for each in parts for part in each}
+        results: dict[Group, CaseResult] = {}
+        for turn in itertools.zip_longest(*parts):
+            now = list(filter(None, turn))
+            results |= zip(now, _all_at_once([runs[part].once for part in now]), strict=True)
+        small = [part for part in results if len(part) < 4]  # a larger ring may lose some to scale alone
+        self._usual_of_pairs = self._usual_of_pairs or relative.medians([results[part] for part in small])
+        for part in small:
+            runs[part].conclude(results[part], self._usual_of_pairs)
+        if not all(result.status == "pass" or result.has_failed for result in results.values()):
             raise _CutShort
-        small = [result for result in results if len(result.hosts) < 4]  # a larger ring may lose some to scale alone
-        if self._share:
-            self._usual_of_pairs = self._usual_of_pairs or relative.medians(small)
-            for result in small:
-                relative.hold_against(self._usual_of_pairs, self._share, result)
-        return [1.0 if result.status == "pass" else None for result in results]
+        return [1.0 if all(results[part].status == "pass" for part in each) else None for each in parts]
+
+    def _parts(self, group: Group) -> list[Group]:
+        """Split a larger group into pairs, for a client and a server."""
+        if not workload_of(self._case).is_client_and_server:
+            return [group]
+        return [*groups.whole_groups(group, 2), *filter(None, [groups.last_group(group, 2, [])])]
 
 
 def _all_at_once(calls: Sequence[Callable[[], CaseResult]]) -> list[CaseResult]:
@@ -134,5 +151,5 @@ def _note_search(result: CaseResult, found: TriageRecord) -> None:
     result.evidence += [f"bad link {first} - {second}: both are good beside other hosts" for first, second in links]
     if not (result.bad_hosts or links):
         result.evidence.append("further tests, in other groups, singled out no host")
-    elif len(result.bad_hosts) == 1 and not result.host:
-        result.host = result.bad_hosts[0]
+    elif result.host not in result.bad_hosts:  # the log may have named a victim
+        result.host = result.bad_hosts[0] if len(result.bad_hosts) == 1 else None

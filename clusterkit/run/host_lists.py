@@ -16,7 +16,7 @@ def write_host_lists(folder: Path, hosts: Sequence[Host], bad: Collection[str], 
 
 def unproven_hosts(run: Run, hosts: Sequence[Host], covering: Collection[str]) -> set[str]:
     """Return those that missed a case of the titles in `covering`, or were in a failure that no host explains."""
-    unproven = set(run.unusable_hosts)
+    unproven = {*run.unusable_hosts, *(host for each in run.doctor if each.level == "failed" for host in each.hosts)}
     for title in covering:
         covered = {host for case in run.cases if case.planned_title == title for host in case.hosts}
         unproven |= {host.name for host in hosts} - covered

@@ -6,7 +6,7 @@ from typing import Any
 
 from clusterkit.results.record import Run
 
-_KEPT = ("repeat", "timeout", "debug", "rerun_failed", "allow_skips", "parallel", "serial", "force")
+_KEPT = ("repeat", "timeout", "duration", "debug", "rerun_failed", "allow_skips", "parallel", "serial", "force")
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class RunOptions:
     out: str | None = None
     repeat: int = 1
     timeout: int | None = None
+    duration: int | None = None  # in place of the plan's, or for every case if it gives none
     debug: bool = False
     rerun_failed: bool = False
     allow_skips: bool = False

@@ -6,16 +6,18 @@ from pathlib import Path
 
 import msgspec
 
-from clusterkit import __version__
+from clusterkit import __version__, console
 from clusterkit.build.builds import Builds
 from clusterkit.deploy.naming import digest, slug
 from clusterkit.deploy.node import Node
 from clusterkit.errors import InputError
 from clusterkit.facts.summary import summarise
+from clusterkit.plans.adjust import with_duration
 from clusterkit.plans.model import Case
 from clusterkit.results import record
 from clusterkit.results.compare import compare
 from clusterkit.results.record import BuildRecord, CaseResult, Run
+from clusterkit.run.estimate import expected_time
 from clusterkit.run.executor import CaseExecutor, blank_result
 from clusterkit.run.host_lists import unproven_hosts, write_host_lists
 from clusterkit.run.options import RunOptions
@@ -50,8 +52,8 @@ def new_record(executor: CaseExecutor, cases: Sequence[Case], options: dict[str,
 
 def resumed_record(executor: CaseExecutor, path: Path) -> Run:
     run = record.load(path)
-    if run.triage:
-        raise InputError(f"{path.parent}: a triage cannot be resumed; start another")
+    if run.triage or not run.cases:
+        raise InputError(f"{path.parent}: a {run.plan if run.doctor else 'triage'} cannot be resumed; start another")
     changed = {
         "plan": run.digest != digest(executor.plan),
         "content of an upload": run.provision != executor.deployment.provision.stamp,
@@ -92,7 +94,8 @@ def _settle_untested_hosts(executor: CaseExecutor, run: Run) -> None:
 
 
 def run_remaining(executor: CaseExecutor, run: Run, folder: Path, options: RunOptions) -> None:
-    cases = {case.title: case for case in executor.plan.cases}
+    options = options.over(run.run_options)
+    cases = {case.title: case for case in with_duration(executor.plan, executor.plan.cases, options.duration)}
     todo = [
         (index, cases[result.title])
         for index, result in enumerate(run.cases)
@@ -103,7 +106,8 @@ def run_remaining(executor: CaseExecutor, run: Run, folder: Path, options: RunOp
         run.hosts |= host_records(nodes)
         if image:
             run.images.setdefault(image, {}).update({node.name: node.about["image"] for node in nodes})
-    options = options.over(run.run_options)
+    for line in expected_time([case for _, case in todo], len(executor.cluster.live)):
+        console.say(line)
     run.run_options |= options.recorded()
     if options.baseline:  # kept, since `latest` will mean another run by the time that this one is resumed
         record.save(options.baseline, folder, record.BASELINE)
@@ -118,7 +122,7 @@ def run_remaining(executor: CaseExecutor, run: Run, folder: Path, options: RunOp
     finally:
         scheduler.save()
         wanted = {result.planned_title for result in run.cases if not result.excused}
-        if covering := {title for title in wanted if cases[title].covers_hosts}:
+        if (covering := {title for title in wanted if cases[title].covers_hosts}) or run.doctor:
             hosts = executor.cluster.hosts
             write_host_lists(folder, hosts, run.bad_hosts, unproven_hosts(run, hosts, covering))
 

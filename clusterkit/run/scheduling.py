@@ -20,7 +20,7 @@ from clusterkit.run.capacity import lack_of_room, sized
 from clusterkit.run.executor import CaseExecutor
 from clusterkit.run.fleet import FleetRun
 from clusterkit.run.options import RunOptions
-from clusterkit.run.repetition import Repetitions, note_failure_rate
+from clusterkit.run.repetition import Repetitions
 from clusterkit.secrets import mask
 from clusterkit.workloads import workload_of
 
@@ -103,8 +103,9 @@ class CaseScheduler:
             self._calls.append(Background(partial(self._work, index, found, nodes)))
 
     def _worth_covering(self, case: Case, nodes: list[Node]) -> list[Node]:
-        """Leave out the hosts that have been blamed, where they would spoil their partners' results."""
-        return nodes if case.nodes == 1 else [node for node in nodes if node.name not in self._run.bad_hosts]
+        """Leave out the hosts that have been blamed. One that spoils no partner's result finishes its suite."""
+        bad = self._run.blamed_hosts(outside_suite=case.suite if case.nodes == 1 else None)
+        return [node for node in nodes if node.name not in bad]
 
     def _wait_until(self, ready: Callable[[], bool]) -> None:
         with self._changed:
@@ -141,10 +142,9 @@ class CaseScheduler:
         if case.covers_hosts:
             return FleetRun(self._executor.cluster, repeat, case, nodes, logs, say).run()
         say(f"{counted(case.ranks, 'rank')} on {fold(node.name for node in nodes)}")
-        result = repeat(case, nodes, logs).run()
-        if case.expect and case.expect.min_of_median:
-            relative.hold_against(relative.medians([result]), case.expect.min_of_median, result)
-        note_failure_rate(result, case)
+        repetitions = repeat(case, nodes, logs)
+        result = repetitions.run()
+        repetitions.conclude(result, relative.medians([result]))
         return [result]
 
     def _finish(self, index: int, case: Case, results: list[CaseResult]) -> None:

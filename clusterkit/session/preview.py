@@ -7,7 +7,7 @@ from clusterkit.build.recipe import tasks_of
 from clusterkit.errors import InputError, suggestion
 from clusterkit.facts import gpus
 from clusterkit.hosts.choose import HostChoice
-from clusterkit.plans.adjust import select
+from clusterkit.plans.adjust import select, with_duration
 from clusterkit.plans.model import USUAL_GPUS, Case, Kubernetes
 from clusterkit.plans.site import assumed
 from clusterkit.plans.write import dump_yaml
@@ -44,13 +44,16 @@ def build(session: Session) -> Iterator[str]:
             found = gpus.ordered_targets(gpu.target for each in facts for gpu in gpus.gpus(each))
         if not found:
             raise InputError("no GPU was found to build for; name the target with --arch, or use --rehearse")
+    plan = session.plan  # the hosts may have chosen another system
     return map(mask, dry.build(plan, found, quick.only_funcs(plan) if session.options.quick else None))
 
 
-def run(session: Session, suites: Sequence[str], names: Sequence[str], *, debug: bool) -> Iterator[str]:
+def run(
+    session: Session, suites: Sequence[str], names: Sequence[str], duration: int | None, *, debug: bool
+) -> Iterator[str]:
     hosts = session.host_names()
     cases = [with_debug(case) if debug else case for case in _cases(session, suites, names, hosts)]
-    return map(mask, dry.run(session.plan, cases, hosts))
+    return map(mask, dry.run(session.plan, with_duration(session.plan, cases, duration), hosts))
 
 
 def teardown(session: Session) -> Iterator[str]:

@@ -91,6 +91,7 @@ def build(chain: Chain, prune: bool = False) -> None:
     repeat="Run each case this many times, to measure its noise.",
     baseline="Compare with this run, and fail on a regression.",
     timeout="Seconds a case may take, in place of the plan's.",
+    duration="Seconds that the plan's soaks last; with none in it, that every case does.",
     debug="Add the plan's debug variables, with their logs in each case's folder.",
     rerun_failed="Repeat a failed case with debug variables. A pass is then reported as flaky.",
     allow_skips="Skipped cases do not fail the run.",
@@ -107,6 +108,7 @@ def run(
     repeat: str | None = None,
     baseline: str | None = None,
     timeout: str | None = None,
+    duration: str | None = None,
     debug: bool = False,
     rerun_failed: bool = False,
     allow_skips: bool = False,
@@ -125,7 +127,7 @@ def run(
     if chain.dry:
         from clusterkit.session import preview
 
-        return chain.show(preview.run(chain.session, suite, case, debug=debug))
+        return chain.show(preview.run(chain.session, suite, case, whole_number(duration, "duration"), debug=debug))
     earlier = load_run(baseline)[0] if baseline else None
     options = RunOptions(
         suites=suite,
@@ -133,6 +135,7 @@ def run(
         out=out,
         repeat=whole_number(repeat, "repeat") or 1,
         timeout=whole_number(timeout, "timeout"),
+        duration=whole_number(duration, "duration"),
         debug=debug,
         rerun_failed=rerun_failed,
         allow_skips=allow_skips,
@@ -160,7 +163,7 @@ def _check_run(chain: Chain, suite: Sequence[str] = (), case: Sequence[str] = ()
         with locked(Path(session.options.resume).parent, wait=session.options.wait):
             given["allow_skips"] |= load_run(session.options.resume)[0].run_options.get("allow_skips", False)
     session.coming_run = RunOptions(suites=suite, cases=case, allow_skips=given["allow_skips"])
-    for flag in ("repeat", "timeout"):
+    for flag in ("repeat", "timeout", "duration"):
         whole_number(given.get(flag), flag)
     if "baseline" in given and load_run(given["baseline"])[0].rehearsal != session.plan.rehearsal:
         raise InputError("a rehearsal cannot be compared with a real run")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from clusterkit import console
 from clusterkit.console import counted
 from clusterkit.deploy.node import Node
-from clusterkit.errors import ClusterError, DriverWedged, HostLost
+from clusterkit.errors import ClusterError, is_down
 from clusterkit.facts import gpus, network, rdma
 from clusterkit.hosts.names import fold
 from clusterkit.plans.model import Case, Plan, default_kind
@@ -24,6 +24,7 @@ from clusterkit.run.scheduling import size_on
 from clusterkit.run.search import Group, Search, slow_rails
 from clusterkit.secrets import mask
 from clusterkit.workloads import workload_of
+from clusterkit.workloads.rehearsal import without_handshakes
 
 _SUITE = "triage"
 _MOST_HOSTS_IN_A_MESH = 256
@@ -38,7 +39,7 @@ def triage_plan(plan: Plan | None, image: str | None) -> Plan:
     folder, slash, _ = model.binary.rpartition("/")
     binary = f"{folder}{slash}all_reduce_perf"
     test = replace(model, suite=_SUITE, name="all_reduce", binary=binary, kind=default_kind(binary), all_nodes=True)
-    test = replace(test, expect=None, metrics={})
+    test = replace(test, expect=None, metrics={}, duration=0)
     return replace(plan, cases=[test, *cases]) if plan else Plan(name=_SUITE, cases=[test])
 
 
@@ -81,8 +82,7 @@ class Triage:
         found = max(filter(None, rates), default=None)
         gbps = self._gbps or (found if found and found <= _CPU_FILLS_UP_TO_GBPS else None)
         size = str(min(max(int((gbps or 1) * 1e9 / 8 * 0.06), 1 << 18), 1 << 24))
-        # With no handshakes that wait behind data, timings repeat.
-        env = self._template.env | {"OMPI_MCA_btl_tcp_eager_limit": size}
+        env = self._template.env | without_handshakes(size)
         if len(self._nodes) <= _MOST_HOSTS_IN_A_MESH:  # this shows a cut link that the ring does not use
             env["OMPI_MCA_mpi_preconnect_all"] = "1"
         args = ["-b", size, "-e", size, "-w", "1", "-n", "4"]
@@ -159,7 +159,7 @@ class Triage:
         """
         for name, error in self._executor.cluster.dropped.items():
             found.reasons[name] = mask(str(error))
-            listed = found.bad_hosts if isinstance(error, HostLost | DriverWedged) else found.untested_hosts
+            listed = found.bad_hosts if is_down(error) else found.untested_hosts
             listed += [name] if name not in listed else []
         order = [host.name for host in self._executor.cluster.hosts]
         found.bad_hosts.sort(key=order.index)

@@ -108,7 +108,7 @@ def test_each_fault_is_one_finding(texts, env, name, level):
 
 def test_an_old_or_harmless_xid_is_left_alone():
     log = "[   10.0] NVRM: Xid (PCI:0:0): 79, x\n[99990.0] NVRM: Xid (PCI:0:0): 13, x"
-    assert problems(kernel_log=log, settings="/proc/uptime:100000.0 1\n/sys/class/net/a/carrier_down_count:0") == {}
+    assert problems(kernel_log=log, uptime="100000.0", settings="/sys/class/net/a/carrier_down_count:0") == {}
 
 
 def test_amd_targets_are_read_without_rocm():

@@ -19,6 +19,7 @@ PROBES["visible"] = (
 LINK_PROBES = {name: probe for vendor in VENDORS.values() for name, probe in vendor.link_probes.items()}
 USER_PROBES = {name: probe for vendor in VENDORS.values() for name, probe in vendor.user_probes.items()}
 CHECK_PROBES = {name: probe for vendor in VENDORS.values() for name, probe in vendor.check_probes.items()}
+COUNTER_PROBES = {name: probe for vendor in VENDORS.values() for name, probe in vendor.counter_probes.items()}
 STATE_PROBES = {name: probe for vendor in VENDORS.values() for name, probe in vendor.state_probes.items()}
 _TAKEN_MIB = 2048
 
@@ -53,6 +54,10 @@ def links_per_gpu(facts: Facts) -> list[int]:
 def link_domain(facts: Facts) -> str | None:
     vendor = vendor_on(facts)
     return vendor.link_domain(facts) if vendor else None
+
+
+def counters(facts: Facts) -> dict[str, float]:
+    return {name: count for vendor in VENDORS.values() for name, count in vendor.counters(facts).items()}
 
 
 def users(facts: Facts) -> str | None:

@@ -32,6 +32,7 @@ class Amd(Vendor):
     state_probes = {"rocm_smi": "limited rocm-smi"}
     toolkit_probes = probes_in(__file__, "amd_toolkit.sh")
     check_probes = amd_checks.PROBES
+    counter_probes = {"amd_cards": amd_checks.PROBES["amd_cards"]}
 
     def gpus(self, facts: Facts) -> list[Gpu]:
         agents = re.split(r"(?m)^Agent \d+", "\n".join(facts["rocminfo"].lines))
@@ -59,6 +60,12 @@ class Amd(Vendor):
 
     def firmware(self, facts: Facts) -> set[str]:
         return {value for path, value in facts["amd_cards"].files.items() if path.endswith("vbios_version")}
+
+    def serial_numbers(self, facts: Facts) -> list[str]:
+        return [value for path, value in facts["amd_cards"].files.items() if path.endswith("serial_number")]
+
+    def counters(self, facts: Facts) -> dict[str, float]:
+        return amd_checks.counters(facts)
 
     def checks(self, facts: Facts, *, has_rdma: bool) -> Iterator[Check]:
         yield from amd_checks.check(facts, len(self.gpus(facts)))

@@ -34,6 +34,14 @@ def check(facts: Facts, count: int) -> Iterator[Check]:
     yield _counted("ECC errors", _nonzero(counts), len(counts), cards, "Drain the host.")
 
 
+def counters(facts: Facts) -> dict[str, float]:
+    return {
+        f"{card} uncorrected {part} errors": count
+        for part, block in (("ECC", "umc"), ("XGMI", "xgmi_wafl"))
+        for card, count in _uncorrected(facts, block).items()
+    }
+
+
 def _xgmi(facts: Facts, cards: int) -> Iterator[Check]:
     text = facts["xgmi"].text
     errors = re.findall(r"GPU\[\d+\].*(?:[Ss]ingle|[Mm]ultiple) errors? detected.*", text)

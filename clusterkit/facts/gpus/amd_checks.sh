@@ -7,7 +7,7 @@ probe_xgmi() {
 probe_amd_cards() {
   [ -e /dev/kfd ] || return
   for card in /sys/class/drm/card*/device; do
-    show "$card"/*_link_width "$card/vbios_version" "$card"/ras/*umc* "$card"/ras/*xgmi_wafl*
+    show "$card"/*_link_width "$card/vbios_version" "$card/serial_number" "$card"/ras/*umc* "$card"/ras/*xgmi_wafl*
   done
 }
 

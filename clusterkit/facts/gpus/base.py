@@ -45,6 +45,7 @@ class Vendor(ABC):
     toolkit_probes: ClassVar[Probes]
     driver_limit_probes: ClassVar[Probes] = {}
     check_probes: ClassVar[Probes]
+    counter_probes: ClassVar[Probes]
 
     @abstractmethod
     def gpus(self, facts: Facts) -> list[Gpu]: ...
@@ -69,6 +70,14 @@ class Vendor(ABC):
 
     @abstractmethod
     def firmware(self, facts: Facts) -> set[str]: ...
+
+    @abstractmethod
+    def serial_numbers(self, facts: Facts) -> list[str]:
+        """Return each GPU's, from the check probes."""
+
+    @abstractmethod
+    def counters(self, facts: Facts) -> dict[str, float]:
+        """Return the errors and the throttling so far. One with "uncorrected" in its name must never rise."""
 
     @abstractmethod
     def checks(self, facts: Facts, *, has_rdma: bool) -> Iterator[Check]: ...

@@ -39,6 +39,7 @@ class Nvidia(Vendor):
     }
     driver_limit_probes = {"driver_cuda": "limited nvidia-smi"}
     check_probes = nvidia_checks.PROBES
+    counter_probes = nvidia_checks.COUNTER_PROBES
 
     def gpus(self, facts: Facts) -> list[Gpu]:
         found = [Gpu(self.name, model, capability.replace(".", "")) for model, capability, _, _ in _rows(facts)]
@@ -64,6 +65,12 @@ class Nvidia(Vendor):
 
     def firmware(self, facts: Facts) -> set[str]:
         return {line.rpartition(", ")[2] for line in facts["gpu_pcie"].lines}
+
+    def serial_numbers(self, facts: Facts) -> list[str]:
+        return nvidia_checks.serial_numbers(facts)
+
+    def counters(self, facts: Facts) -> dict[str, float]:
+        return nvidia_checks.counters(facts)
 
     def checks(self, facts: Facts, *, has_rdma: bool) -> Iterator[Check]:
         yield from nvidia_checks.check(facts, len(self.gpus(facts)))

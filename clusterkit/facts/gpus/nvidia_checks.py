@@ -19,12 +19,41 @@ PROBES = {
     "gpu_pcie": f"{_QUERY}-gpu=index,pcie.link.width.current,pcie.link.width.max,vbios_version",
     "nvlink_errors": "limited nvidia-smi nvlink -e",
     "peer_access": "limited nvidia-smi topo -p2p r",
+    "gpu_serials": f"{_QUERY}-gpu=index,uuid,serial",
 }
+# Two queries, since an older driver refuses the whole of one that has a field which it lacks.
+_COUNTERS = {
+    "ecc_counts": {
+        "ecc.errors.corrected.volatile.total": "corrected ECC errors",
+        "ecc.errors.uncorrected.volatile.total": "uncorrected ECC errors",
+    },
+    "slowdowns": {
+        "clocks_event_reasons_counters.sw_thermal_slowdown": "thermal slowdown, us",
+        "clocks_event_reasons_counters.hw_thermal_slowdown": "hardware thermal slowdown, us",
+        "clocks_event_reasons_counters.hw_power_brake_slowdown": "power brake slowdown, us",
+    },
+}
+COUNTER_PROBES = {probe: f"{_QUERY}-gpu=index,{','.join(fields)}" for probe, fields in _COUNTERS.items()}
 
 
 def _rows(facts: Facts, probe: str, width: int) -> list[list[str]]:
     rows = ([cell.strip() for cell in line.split(",")] for line in facts[probe].lines)
     return [row for row in rows if len(row) == width and row[0][:1].isdecimal() and row[1].strip("[]") != "N/A"]
+
+
+def serial_numbers(facts: Facts) -> list[str]:
+    """Give the UUID of a card that has none."""
+    return [uuid if "N/A" in serial else serial for _, uuid, serial in _rows(facts, "gpu_serials", 3)]
+
+
+def counters(facts: Facts) -> dict[str, float]:
+    return {
+        f"GPU {gpu} {name}": int(count)
+        for probe, fields in _COUNTERS.items()
+        for gpu, *counts in _rows(facts, probe, len(fields) + 1)
+        for name, count in zip(fields.values(), counts, strict=True)
+        if count.isdecimal()
+    }
 
 
 def active_nvlinks(facts: Facts) -> list[int]:
