@@ -300,7 +300,11 @@ class Deployment:
         if wanted and not any(wanted in ("any", gpu.vendor) for gpu in gpus.gpus(facts)):
             if trouble := gpus.trouble(facts):
                 raise DriverWedged(trouble) if gpus.is_wedged(facts) else HostError(trouble)
-            kind = f"{gpus.VENDORS[wanted].title} GPU" if wanted in gpus.VENDORS else "GPU"
+            kind = (
+                f"{gpus.VENDORS[wanted].title} GPU"
+                if wanted in gpus.VENDORS and not self.plan.system_is_assumed
+                else "GPU"
+            )
             raise Unfit(
                 f"no {kind}, which plan {self.plan.name} needs. --rehearse runs its perf cases on the CPU instead"
             )

@@ -6,8 +6,9 @@ from clusterkit.deploy import engines
 from clusterkit.deploy.engines import Engine
 from clusterkit.deploy.node import MACHINE_PROBES
 from clusterkit.errors import HostError
-from clusterkit.facts import network
+from clusterkit.facts import gpus, network
 from clusterkit.facts.probe import Facts, gather
+from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.host import Host
 
 
@@ -29,6 +30,10 @@ class Surveys:
         if host.name not in self._facts:
             self._facts[host.name] = gather(host, MACHINE_PROBES | engines.PROBES | network.HOST_PROBES)
         return self._facts[host.name]
+
+    def usual_vendor(self, cluster: Cluster) -> str | None:
+        found = [vendor.name for facts in cluster.each(self.of).values.values() if (vendor := gpus.vendor_on(facts))]
+        return max(found, key=found.count, default=None)
 
     def containers(self, host: Host) -> list[Running]:
         found = []

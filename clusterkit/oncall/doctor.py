@@ -2,18 +2,17 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import get_args
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from clusterkit.deploy.node import MACHINE_PROBES, NETWORK_PROBES, Node, mpi_settings
-from clusterkit.errors import InputError
+from clusterkit.errors import HostError, InputError, is_down
 from clusterkit.facts import checks, environment, gpus, mpi, network
-from clusterkit.facts.check import Check, Level
+from clusterkit.facts.check import Check
 from clusterkit.facts.probe import Facts, gather
 from clusterkit.facts.reach import silent_peers
 from clusterkit.facts.summary import summarise
@@ -24,20 +23,15 @@ from clusterkit.plans.site import assumed
 from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.fanout import fan_out
 from clusterkit.remote.host import Host
+from clusterkit.remote.shell import ShellEnded
+from clusterkit.results.record import Diagnosis, Level
 from clusterkit.run.detection import detect
 
 PROBES = MACHINE_PROBES | NETWORK_PROBES | network.HOST_PROBES | gpus.USER_PROBES | checks.PROBES
 _MUST_MATCH = {"gpus", "nics", "link rate", "mtu", "image"}  # a host that differs in these slows or breaks the job
-_FROM_OUTSIDE = ("kernel_log", "acs", "shaping", "kernel_options", *gpus.USER_PROBES)
+_FROM_OUTSIDE = ("kernel_log", "acs", "shaping", "kernel_options", "serials", *gpus.USER_PROBES)
 _CLOCK_SPREAD = 30
-
-
-class Diagnosis(Struct):
-    check: str
-    level: Level
-    hosts: list[str]
-    evidence: str
-    fix: str
+ANSWERS, REACHES = "answers", "reaches a peer"
 
 
 @dataclass(frozen=True)
@@ -64,7 +58,11 @@ def examine(
     def one(host: Host) -> Examined:
         inner = command_target(host)
         asked = time.time()
-        facts = gather(inner, probes)
+        try:
+            facts = gather(inner, probes)
+        except ShellEnded as error:
+            host.run(":")  # if that answers, only its container is missing
+            raise HostError(str(error)) from None
         clock = float(facts["limits"].pairs.get("clock", asked))
         ahead = clock - min(max(clock, asked), time.time())  # it was read at some time between
         if inner is host:
@@ -83,18 +81,31 @@ def examine(
         plan = assumed(plan)
     env = {name: value for case in reversed(plan.cases if plan else []) for name, value in case.env.items()}
     found = [
-        (name, Check("answers", "failed", str(error), "Check its power, link and sshd."))
+        (name, Check(ANSWERS, "failed", str(error), "Check its power, link and sshd."))
         for name, error in outcomes.errors.items()
     ]
     for name, node in nodes.items():
-        own = (Check("answers", "ok"), *checks.check_node(node.facts, env), *_against_the_plan(node, plan))
+        own = (Check(ANSWERS, "ok"), *checks.check_node(node.facts, env), *_against_the_plan(node, plan))
         found += [(name, check) for check in own]
     found += [*_drift(nodes), *_reach(nodes, plan)]
     hosts: dict[Check, list[str]] = {}
     for name, check in found:
         hosts.setdefault(check, []).append(name)
     diagnoses = [Diagnosis(check.name, check.level, names, check.evidence, check.fix) for check, names in hosts.items()]
+    down = {name for name, error in (*outcomes.errors.items(), *cluster.dropped.items()) if is_down(error)}
+    _single_out(diagnoses, nodes.keys(), down)
     return sorted(diagnoses, key=lambda each: get_args(Level).index(each.level)), {n: x.facts for n, x in nodes.items()}
+
+
+def _single_out(found: Sequence[Diagnosis], examined: Set[str], down: Set[str]) -> None:
+    """Mark the failures that are their hosts' own. Of a peer out of reach, either end may be at fault."""
+    failures = [each for each in found if each.level == "failed"]
+    failing: dict[str, set[str]] = {}
+    for each in failures:
+        failing.setdefault(each.check, set()).update(each.hosts)
+    for each in failures:
+        is_own = down >= set(each.hosts) if each.check == ANSWERS else each.check != REACHES
+        each.singles_out = is_own and not failing[each.check] >= examined
 
 
 def diagnosis_lines(found: Sequence[Diagnosis], *, verbose: bool) -> Iterator[str]:
@@ -176,14 +187,12 @@ def _reach(nodes: Mapping[str, Examined], plan: Plan | None) -> Iterator[tuple[s
         peer = peers[node.name]
         silent = silent_peers(node.host, [peer], shared)
         if silent is None:
-            return Check("reaches a peer", "could-not-check", "it takes bash")
+            return Check(REACHES, "could-not-check", "it takes bash")
         if not silent:
-            return Check("reaches a peer", "ok")
+            return Check(REACHES, "ok")
         fix = "Check both hosts' links and firewalls; `triage` tells which end it is."
-        return Check("reaches a peer", "failed", f"no answer from {peer} ({shared.addresses[peer].ip.ip})", fix)
+        return Check(REACHES, "failed", f"no answer from {peer} ({shared.addresses[peer].ip.ip})", fix)
 
     outcomes = fan_out(nodes.values(), knock)
     yield from outcomes.values.items()
-    yield from (
-        (name, Check("reaches a peer", "could-not-check", str(error))) for name, error in outcomes.errors.items()
-    )
+    yield from ((name, Check(REACHES, "could-not-check", str(error))) for name, error in outcomes.errors.items())

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from statistics import median
 
 from clusterkit.hosts.names import fold
+from clusterkit.hosts.names import group as by_value
 from clusterkit.report import chart
 from clusterkit.report.chart import Chart, Series
 from clusterkit.results.metrics import Metric
@@ -13,65 +15,98 @@ from clusterkit.results.record import CaseResult, Run
 from clusterkit.results.relative import medians, samples_of
 
 _OUTLIER = 0.9  # of the median
-_MOST_ROWS = 32  # beyond that, the hosts with nothing to remark share one row
+_STYLES = ("bad", "failed", "absent", "skip", "warning", "outlier", "pass")  # the worst first
+_MOST_ROWS = 32
 _MOST_LINES, _MOST_POINTS = 6, 300
 
 
 @dataclass(frozen=True)
 class Cell:
-    style: str  # pass, outlier, bad, failed, skip, or nothing if the host was left out
-    share: float | None = None  # its worst figure, against the median
+    style: str  # one of _STYLES
+    share: float | None = None  # its figure, against the median
 
     @property
     def text(self) -> str:
-        word = {"bad": "bad", "failed": "failed", "skip": "skipped", "": "not run"}.get(self.style, "")
+        word = {"outlier": "", "pass": "", "skip": "skipped", "absent": "not run"}.get(self.style, self.style)
         return " ".join(filter(None, [word, "" if self.share is None else f"{self.share:.0%}"])) or "pass"
 
 
-def grid(run: Run) -> tuple[list[str], list[tuple[str, list[Cell]]]]:
-    """Return the checks' names, and each host with its cell for each."""
-    checks = _checks(run)
-    columns = [_column(groups) for groups in checks]
-    rows = [(host, [column.get(host, Cell("")) for column in columns]) for host in run.hosts]
-    plain = [(host, cells) for host, cells in rows if all(cell.style in ("pass", "skip") for cell in cells)]
-    if len(rows) > _MOST_ROWS and plain:
-        hosts = {host for host, _ in plain}
-        worst = [min(cells, key=_order) for cells in zip(*(cells for _, cells in plain), strict=True)]
-        rows = [*(row for row in rows if row[0] not in hosts), (f"the worst of {fold(hosts)}", worst)]
-    return [f"{groups[0].group_of} x {len(groups[0].hosts)}" for groups in checks], rows
+@dataclass(frozen=True)
+class Check:
+    """The groups of one case and size."""
+
+    groups: list[CaseResult]
+
+    @cached_property
+    def usual(self) -> list[Metric]:
+        return medians(self.groups) or []
+
+    @property
+    def size(self) -> int:
+        return len(self.groups[0].hosts)
+
+    @property
+    def figure(self) -> Metric | None:
+        own = (metric for group in self.groups for sample in samples_of(group) for metric in sample.metrics)
+        return next(iter(self.usual or own), None)
 
 
-def charts(run: Run) -> Iterator[Chart]:
+def checks_of(run: Run) -> list[Check]:
+    groups = (case for case in run.cases if case.group_of)
+    return [Check(list(alike)) for _, alike in groupby(groups, lambda case: (case.planned_title, len(case.hosts)))]
+
+
+def grid(run: Run, checks: Sequence[Check]) -> tuple[list[str], list[tuple[str, list[Cell]]]]:
+    """Return the columns' names, and each host with its cells. In a large fleet, hosts that fared alike share a row."""
+    columns = [("doctor", _doctor_column(run))] if run.doctor else []
+    columns += [(f"{check.groups[0].group_of} x {check.size}", _column(check)) for check in checks]
+    hosts = dict.fromkeys([*run.hosts, *run.unusable_hosts, *run.bad_hosts])
+    rows = {host: [column.get(host, Cell("absent")) for _, column in columns] for host in hosts}
+    names = [name for name, _ in columns]
+    if len(rows) <= _MOST_ROWS:
+        return names, list(rows.items())
+    alike = by_value({host: tuple(cell.style for cell in cells) for host, cells in rows.items()})
+    shared = [
+        (fold(hosts), [min(cells, key=_order) for cells in zip(*(rows[host] for host in hosts), strict=True)])
+        for _, hosts in alike
+    ]
+    return names, sorted(shared, key=lambda row: sorted(map(_order, row[1])))
+
+
+def charts(run: Run, checks: Sequence[Check]) -> Iterator[Chart]:
     """Draw each case's first figure against the size of its groups, and against time."""
     planned = {f"{case['suite']}/{case['name']}": case for case in run.resolved_plan.get("cases", [])}
-    by_case: dict[str, list[list[CaseResult]]] = {}
-    for groups in [*_checks(run), *([case] for case in run.cases if case.samples and not case.group_of)]:
-        by_case.setdefault(groups[0].planned_title, []).append(groups)
+    by_case: dict[str, list[Check]] = {}
+    for check in [*checks, *(Check([case]) for case in run.cases if case.samples and not case.group_of)]:
+        by_case.setdefault(check.groups[0].planned_title, []).append(check)
     for title, by_size in by_case.items():
         settings = planned.get(title, {})
-        share = (settings.get("expect") or {}).get("min_of_median")
-        measured = [(groups, usual) for groups in by_size if (usual := _first_figure(groups))]
+        expect = settings.get("expect") or {}
+        measured = [(check, check.figure) for check in by_size if check.figure]
         if len(measured) > 1:
-            yield _by_size(title, measured, share)
-        if settings.get("duration"):
-            yield from (_over_time(title, groups, usual, share) for groups, usual in measured)
+            yield _by_size(title, measured, expect.get("min_of_median"), expect.get("min_of_ceiling"))
+        if settings.get("duration") or run.run_options.get("duration"):
+            lasting = ((check.groups, usual) for check, usual in measured if any(each.samples for each in check.groups))
+            yield from (_over_time(title, groups, usual, expect.get("min_of_median")) for groups, usual in lasting)
 
 
-def _checks(run: Run) -> list[list[CaseResult]]:
-    """Return the groups of each case and size."""
-    groups = (case for case in run.cases if case.group_of)
-    return [list(alike) for _, alike in groupby(groups, lambda case: (case.planned_title, len(case.hosts)))]
-
-
-def _column(groups: Sequence[CaseResult]) -> dict[str, Cell]:
-    usual = {metric.title: metric for metric in medians(groups) or []}
+def _doctor_column(run: Run) -> dict[str, Cell]:
     cells: dict[str, Cell] = {}
-    for group in groups:
-        share = _share_of_group(group, usual)
-        style = "failed" if group.has_failed else "skip" if group.status != "pass" else "pass"
+    for each in run.doctor:
+        cell = Cell("bad" if each.singles_out else each.level if each.level in ("failed", "warning") else "pass")
+        cells |= {host: min(cell, cells.get(host, cell), key=_order) for host in each.hosts}
+    return cells
+
+
+def _column(check: Check) -> dict[str, Cell]:
+    usual = {metric.title: metric for metric in check.usual}
+    cells: dict[str, Cell] = {}
+    for each in check.groups:
+        share, blamed = _share_of_group(each, usual), each.blamed
+        style = "failed" if each.has_failed else "skip" if each.status != "pass" else "pass"
         style = "outlier" if style == "pass" and share and share < _OUTLIER else style
-        for host in group.hosts:
-            cell = Cell("bad" if host in group.blamed else style, share)
+        for host in each.hosts:
+            cell = Cell("bad" if host in blamed else style, share)
             cells[host] = min(cell, cells.get(host, cell), key=_order)  # a host may fill up a second group
     return cells
 
@@ -96,12 +131,7 @@ def _share(metric: Metric, usual: Metric | None) -> float | None:
 
 def _order(cell: Cell) -> tuple[int, float]:
     """Put the worst first."""
-    return ["bad", "failed", "skip", "outlier", "pass"].index(cell.style), cell.share or 1
-
-
-def _first_figure(groups: Sequence[CaseResult]) -> Metric | None:
-    own = (metric for group in groups for sample in samples_of(group) for metric in sample.metrics)
-    return next(iter(medians(groups) or own), None)
+    return _STYLES.index(cell.style), cell.share or 1
 
 
 def _points(group: CaseResult, figure: Metric) -> list[tuple[float, float]]:
@@ -112,20 +142,21 @@ def _points(group: CaseResult, figure: Metric) -> list[tuple[float, float]]:
     ]
 
 
-def _threshold(usual: Metric, share: float) -> float:
-    return usual.value * share if usual.higher_is_better else usual.value / share
-
-
-def _by_size(title: str, measured: Sequence[tuple[Sequence[CaseResult], Metric]], share: float | None) -> Chart:
-    middle, worst, thresholds = [], [], []
-    for groups, usual in measured:
-        size = len(groups[0].hosts)
-        values = [value for group in groups for _, value in _points(group, usual) if value] or [0]
-        middle.append((size, usual.value))
-        worst.append((size, (min if usual.higher_is_better else max)(values)))
-        thresholds += [(size, _threshold(usual, share))] if share and len(values) > 1 else []
+def _by_size(
+    title: str, measured: Sequence[tuple[Check, Metric]], of_median: float | None, of_ceiling: float | None
+) -> Chart:
+    middle, worst, by_median, by_ceiling = [], [], [], []
+    for check, usual in measured:
+        values = [value for each in check.groups for _, value in _points(each, usual) if value] or [0]
+        middle.append((check.size, usual.value))
+        worst.append((check.size, (min if usual.higher_is_better else max)(values)))
+        if of_median and len(values) > 1:
+            by_median.append((check.size, usual.limit(of_median)))
+        if of_ceiling and (ceiling := check.groups[0].ceiling) and ceiling.busbw:
+            by_ceiling.append((check.size, of_ceiling * ceiling.busbw))
     series = [Series("median", 0, middle), Series("worst group", 1, worst)]
-    series += [Series("threshold", 7, thresholds, dashed=True)] if thresholds else []
+    series += [Series(f"{of_median:.0%} of the median", 7, by_median, dashed=True)] if by_median else []
+    series += [Series(f"{of_ceiling:.0%} of the ceiling", 6, by_ceiling, dashed=True)] if by_ceiling else []
     return chart.chart(f"{title}: {_named(measured[0][1])}, by hosts in a group", series, chart.counts)
 
 
@@ -143,8 +174,8 @@ def _over_time(title: str, groups: Sequence[CaseResult], usual: Metric, share: f
     shown = sorted(groups, key=merit)[:_MOST_LINES]
     series = [Series(fold(group.hosts), colour, thinned(_points(group, usual))) for colour, group in enumerate(shown)]
     if share:
-        end, threshold = max(each.points[-1][0] for each in series), _threshold(usual, share)
-        series.append(Series("threshold", 7, [(0, threshold), (end, threshold)], dashed=True))
+        end, threshold = max(each.points[-1][0] for each in series), usual.limit(share)
+        series.append(Series(f"{share:.0%} of the median", 7, [(0, threshold), (end, threshold)], dashed=True))
     which = f", the worst {len(shown)} of {len(groups)}" if len(groups) > len(shown) else ""
     return chart.chart(f"{title}: {_named(usual)}, by seconds{which}", series, chart.from_zero)
 

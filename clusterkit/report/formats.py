@@ -42,6 +42,8 @@ def junit(run: Run) -> str:
         for text, lines in [] if run.passed else terminal.triage_findings(run.triage):
             add("triage", text).result = [Failure(printable("\n".join(lines) or text))]
     else:
+        if run.doctor:
+            add("doctor", "the checks ran")
         for reason in run.other_reasons:
             add("hosts" if reason.kind == "host" else reason.kind, reason.subject).result = [
                 Failure(printable(reason.text))
@@ -84,7 +86,7 @@ def markdown(run: Run) -> str:
     parts += ["\n  - ".join([f"- **{text(finding)}**", *map(text, evidence)]) for finding, evidence in findings]
     parts.append(
         table(
-            [terminal.case_cells(case) for case in terminal.with_passed_groups_as_one(run.cases)],
+            [terminal.case_cells(case) for case in terminal.with_alike_groups_as_one(run.cases)],
             list(terminal.CASE_HEADINGS),
         )
     )

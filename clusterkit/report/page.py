@@ -39,11 +39,12 @@ def page(run: Run, logs: str = ".", baseline: Run | None = None) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters |= {"fold": fold, "size": size_text, "log": lambda path: quote(f"{logs}/{path}")}
+    checks = fleet.checks_of(run)
     return environment.get_template("page.html").render(
         run=run,
-        cases=list(terminal.with_passed_groups_as_one(run.cases)),
-        host_grid=fleet.grid(run),
-        fleet_charts=list(fleet.charts(run)),
+        cases=list(terminal.with_alike_groups_as_one(run.cases)),
+        host_grid=fleet.grid(run, checks),
+        fleet_charts=list(fleet.charts(run, checks)),
         terminal=terminal,
         frame=chart,
         findings=list(terminal.triage_findings(run.triage)) if run.triage else [],
@@ -52,6 +53,10 @@ def page(run: Run, logs: str = ".", baseline: Run | None = None) -> str:
         rankings=[] if run.triage else rankings(run),
         comparison=run.baseline,
         traits=_traits(run),
+        serial_rows=[
+            [host, *(parts.get(part, "") for part in ("host", "GPUs", "NICs"))]
+            for host, parts in run.serial_numbers.items()
+        ],
         again=lambda case: _again(run, case),
     )
 

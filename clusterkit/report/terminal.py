@@ -1,5 +1,7 @@
 """What the terminal shows."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,11 +10,14 @@ from tabulate import tabulate
 
 from clusterkit.console import counted, size_text
 from clusterkit.hosts.names import fold
+from clusterkit.hosts.names import group as by_value
 from clusterkit.results.compare import rankings
 from clusterkit.results.record import EXCLUDE_LIST, GOOD_HOSTS, CaseResult, Comparison, GroupResult, Run, TriageRecord
 
 CASE_HEADINGS = ("suite", "case", "status", "hosts", "peak busbw", "of ceiling", "correct", "fast enough", "time")
 _YES_NO = {True: "yes", False: "no", None: ""}
+_MOST_LINES, _MOST_FAILED_GROUPS = 30, 5
+_TROUBLE = re.compile(r"err|discard|drop|downed|recovery|timeout|retr|out_?o.?f|slowdown")  # in a counter's name
 
 
 def table(rows: Sequence[Sequence[object]], headings: Sequence[str], style: str = "simple") -> str:
@@ -57,37 +62,72 @@ def remarks(case: CaseResult) -> list[str]:
 
 
 def failures(run: Run) -> list[CaseResult]:
-    return [] if run.triage else [case for case in run.cases if not case.acceptable]
+    return [] if run.triage else [case for case in with_alike_groups_as_one(run.cases) if not case.acceptable]
 
 
-def excused(run: Run) -> list[str]:
+def not_tested(run: Run) -> list[str]:
     """Say what was not tested, though that does not fail the run."""
     hosts: dict[str, list[str]] = {}
     for case in run.cases:
-        if case.excused and case.status != "pass":
-            why = "its program is absent" if case.cause == "binary-missing" else case.summary
-            hosts.setdefault(f"{case.planned_title}: {why}", []).extend(case.hosts)
-    return [text + (f" (on {fold(on)})" if on else "") for text, on in hosts.items()]
+        is_excused = case.excused and case.status != "pass"
+        why = "its program is absent" if case.cause == "binary-missing" else case.summary
+        for text in [why] if is_excused else case.untested:
+            hosts.setdefault(f"{case.planned_title}: {text}", []).extend(case.hosts)
+    for each in run.doctor:
+        if each.level == "could-not-check":
+            hosts.setdefault(f"doctor: {each.check}: {each.evidence}", []).extend(each.hosts)
+    return at_most([text + (f" (on {fold(on)})" if on else "") for text, on in hosts.items()])
+
+
+def why_bad(run: Run) -> list[str]:
+    """Give the first finding against each bad host."""
+    first: dict[str, str] = {}
+    for each in run.doctor:
+        first = dict.fromkeys(each.hosts if each.singles_out else [], f"doctor: {each.check}: {each.evidence}") | first
+    for case in run.cases:
+        for host in case.blamed:
+            first.setdefault(host, f"{case.planned_title}: {case.cause}: {case.summary}")
+    return at_most([f"{fold(hosts)}: {text}" for text, hosts in by_value(dict(sorted(first.items())))])
+
+
+def warnings(run: Run) -> list[str]:
+    """List doctor's, and the error counters and throttling that rose in a soak."""
+    lines = [f"{fold(each.hosts)}: {each.check}: {each.evidence}" for each in run.doctor if each.level == "warning"]
+    rises = [
+        (rise, f"{host}: {name} rose by {rise:,.0f} in {case.planned_title}")
+        for case in run.cases
+        if case.samples
+        for host, counters in case.counters.items()
+        for name, rise in counters.items()
+        if _TROUBLE.search(name)
+    ]
+    return at_most(lines) + at_most([line for _, line in sorted(rises, reverse=True)])
+
+
+def at_most(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_LINES
+    return [*lines[:_MOST_LINES], f"and {more} more, which the record has"] if more > 1 else lines
 
 
 def ranking_rows(names: Sequence[str], cases: Sequence[CaseResult]) -> list[list[str]]:
     return [[case.name, case.speed_text(), *(case.env.get(name, "") for name in names)] for case in cases]
 
 
-def with_passed_groups_as_one(cases: Sequence[CaseResult]) -> Iterator[CaseResult]:
-    """Let the slowest of a case's passed groups stand for all of its size, and likewise one that was excused."""
+def with_alike_groups_as_one(cases: Sequence[CaseResult]) -> Iterator[CaseResult]:
+    """Let the slowest of a case's groups stand for all of its size that ended alike. The first failures stay apart."""
     alike: dict[object, list[CaseResult]] = {}
+    seen: Counter[object] = Counter()
     for index, case in enumerate(cases):
-        key = (case.planned_title, len(case.hosts), case.status) if case.group_of and case.acceptable else index
-        alike.setdefault(key, []).append(case)
+        outcome = (case.planned_title, len(case.hosts), case.status, case.cause)
+        seen[outcome] += 1
+        is_folded = case.group_of and (case.acceptable or seen[outcome] > _MOST_FAILED_GROUPS)
+        alike.setdefault(outcome if is_folded else index, []).append(case)
     for groups in alike.values():
         slowest = min(groups, key=_speed)
-        name = f"{slowest.group_of}, {'slowest of ' if slowest.metrics else ''}{len(groups)} x {len(slowest.hosts)}"
-        yield (
-            replace(slowest, name=name, hosts=[host for each in groups for host in each.hosts])
-            if groups[1:]
-            else slowest
-        )
+        count = f"{len(groups)}{'' if slowest.acceptable else ' more'} x {len(slowest.hosts)}"
+        name = f"{slowest.group_of}, {'slowest of ' if slowest.metrics else ''}{count}"
+        hosts = [host for each in groups for host in each.hosts]
+        yield replace(slowest, name=name, hosts=hosts) if groups[1:] else slowest
 
 
 def _speed(case: CaseResult) -> list[float]:
@@ -99,7 +139,7 @@ def _host_lists(folder: Path) -> str:
 
 
 def run_summary(run: Run, folder: Path) -> Iterator[str]:
-    rows = [case_cells(case) for case in with_passed_groups_as_one(run.cases)]
+    rows = [case_cells(case) for case in with_alike_groups_as_one(run.cases)]
     used = [index for index in range(len(CASE_HEADINGS)) if any(row[index] for row in rows)]
     yield table([[row[index] for index in used] for row in rows], [CASE_HEADINGS[index] for index in used])
     if not run.rehearsal:
@@ -124,9 +164,13 @@ def run_summary(run: Run, folder: Path) -> Iterator[str]:
     passed_over = [case for case in failures(run) if not case.cause]
     for summary in dict.fromkeys(case.summary for case in passed_over):
         yield f"\n{counted(sum(case.summary == summary for case in passed_over), 'case')} did not run: {summary}"
-    yield from (f"\n{reason}" for reason in run.other_reasons if reason.kind != "baseline")
-    if any(case.group_of and not case.excused for case in run.cases):
-        yield f"\nbad hosts: {fold(run.bad_hosts) or 'none'}\n{_host_lists(folder)}"
+    yield from at_most([f"\n{reason}" for reason in run.other_reasons if reason.kind != "baseline"])
+    if run.doctor or any(case.group_of or case.untested or case.samples for case in run.cases):
+        for heading, lines in (("not tested:", not_tested(run)), ("warnings:", warnings(run))):
+            yield from ["\n  ".join([f"\n{heading}", *lines])] if lines else []
+    if run.doctor or any(case.group_of and not case.excused for case in run.cases):
+        yield "\n  ".join([f"\nbad hosts: {fold(run.bad_hosts) or 'none'}", *why_bad(run)])
+        yield _host_lists(folder)
     if run.baseline:
         yield ""
         yield from comparison_summary(run.baseline)

@@ -212,6 +212,8 @@ class Session:
             else:
                 run = recording.new_record(executor, cases, self.options.recorded())
                 folder = stack.enter_context(recording.new_folder(self.plan.name, options.out))
+            if self.plan.doctor:
+                self._examine_for(run)
             self.last_run = run, folder
             recording.run_remaining(executor, run, folder, options)
         return run
@@ -334,6 +336,7 @@ class Session:
         self._open(may_create=True, pull=pull)
         usual = lifecycle.wait if lifecycle and lifecycle.start else DEPLOY_WAIT
         self.deployment.await_hosts(usual if patience is None else patience)
+        self._choose_system()  # again, for hosts that were booting
         with self._held(**holding):
             yield
 
@@ -367,6 +370,13 @@ class Session:
             return folded_lines({name: busy for name, busy in holders.items() if busy})
         return ""
 
+    def _examine_for(self, run: "Run") -> None:
+        from clusterkit.oncall import doctor, doctor_record
+
+        console.say("doctor: checking every host")
+        doctor_record.add_as_stage(run, *doctor.examine(self.cluster, self.command_target, self.plan))
+        console.say("\n".join(doctor.diagnosis_lines(run.doctor, verbose=False)))
+
     def _avoid_busy_gpus(self, *, force: bool) -> None:
         from clusterkit.run.busy_gpus import drop_hosts_in_use
 
@@ -387,4 +397,14 @@ class Session:
             self._cluster = open_cluster(
                 self.choice, self.options, self.plan_if_given, self._hold if may_create else None, pull=pull
             )
+            self._choose_system()
         return self._cluster
+
+    def _choose_system(self) -> None:
+        """Where the plan has a system for each GPU vendor, take that of most hosts. Pods were made for one already."""
+        if self._cluster and self._plan and self._plan.system_is_assumed and not self._cluster.hosts_are_containers:
+            from clusterkit.session.planning import with_system
+
+            if vendor := self.surveys.usual_vendor(self._cluster):
+                self.options = with_system(self.options, vendor)
+                self._plan = self._deployment = self._builds = self._readiness = None

@@ -154,17 +154,25 @@ def _show_outcomes(chain: Chain, outcomes: "Outcomes[Any]", done: str) -> None:
         chain.fail()
 
 
-@task(AD_HOC, verbose="List the checks that passed too.")
-def doctor(chain: Chain, verbose: bool = False) -> None:
+@task(AD_HOC, verbose="List the checks that passed too.", out="A folder for a record, a page and the host lists.")
+def doctor(chain: Chain, verbose: bool = False, out: str | None = None) -> None:
     """Check every node, and compare it with the others. With a plan, from where its ranks will run.
 
     Example: ckit doctor --hosts 'gpu[01-16]' --plan nccl
     """
     from clusterkit.oncall.doctor import diagnosis_lines, examine
+    from clusterkit.results.record import require_unused
 
     session = chain.session
-    found, _ = examine(session.cluster, session.command_target, session.plan_if_given)
+    if out:
+        require_unused(out)
+    found, facts = examine(session.cluster, session.command_target, session.plan_if_given)
     chain.show(diagnosis_lines(found, verbose=verbose), {"findings": found})
+    if out:
+        from clusterkit.oncall.doctor_record import write_alone
+        from clusterkit.report.write import write_page
+
+        console.say(f"report: {write_page(*write_alone(found, facts, session.cluster.hosts, out))}")
     if any(each.level == "failed" for each in found):
         chain.fail()
 

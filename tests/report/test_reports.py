@@ -10,9 +10,10 @@ import pytest
 
 from clusterkit.report import formats
 from clusterkit.report.page import page
+from clusterkit.results.judge import Finding
 from clusterkit.results.log import read_bytes
 from clusterkit.results.metrics import Metric
-from clusterkit.results.record import CaseResult, Run, Sample
+from clusterkit.results.record import CaseResult, Diagnosis, Run, Sample
 from tests.results.samples import healthy
 from tests.support.cli import require
 
@@ -115,8 +116,17 @@ def test_a_fleets_page_names_the_odd_host_first_and_stays_small():
         "Bad hosts: gpu0000",
         '"bad">bad 50%',
         '"failed">failed 50%',
-        "the worst of gpu[0002-1023]",
+        "<th>gpu[0002-1023]",
         "by hosts in a",
     ]
     assert sorted(order, key=text.index) == order
-    assert "by seconds, the worst 6 of 512" in text and "threshold" in text
+    assert "by seconds, the worst 6 of 512" in text and "90% of the median" in text
+
+    for number, case in enumerate(run.cases):
+        case.fail(Finding("hang", f"failure {number}", case.hosts[-1], ["x" * 300] * 20))
+    run.doctor = [Diagnosis("ECC errors", "failed", [host], f"{host} has some", "Drain it.", True) for host in hosts]
+    run.serial_numbers = {
+        host: {"GPUs": "1653724055181 " * 8, "NICs": "mlx5_0=a088:c203:0012:3456 " * 8} for host in hosts
+    }
+    run.decide()
+    assert len(page(run)) < 1_500_000
