@@ -7,7 +7,18 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.common import CKIT, CURVE, DISCONNECT, benchmark, by_turns, figure, read_processes, shell, tuned_ssh, versus
+from benchmarks.common import (
+    CKIT,
+    CURVE,
+    DISCONNECT,
+    benchmark,
+    by_turns,
+    figure,
+    read_processes,
+    shell,
+    tuned_ssh,
+    versus,
+)
 from benchmarks.shortcuts import ONE_CORE, with_and_without
 
 LOOPBACK_UP = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1))"
@@ -57,7 +68,9 @@ def peak_megabytes(script):
     """Over the command and its keepers, with the pages that they share counted once."""
 
     def now():
-        rollups = [text for process, text in read_processes("smaps_rollup", b"python") if process.name != str(os.getpid())]
+        rollups = [
+            text for process, text in read_processes("smaps_rollup", b"python") if process.name != str(os.getpid())
+        ]
         return sum(int(text.split("Pss:")[1].split()[0]) for text in rollups if text) / 1024
 
     command, peak = subprocess.Popen(["bash", "-ec", script], stdout=subprocess.DEVNULL), 0

@@ -79,3 +79,15 @@ def test_a_failed_build_shows_the_compilers_error_and_not_gits(ainic):
     Path("mono/projects/rccl-tests/src/client.cpp").write_text("int main() { return nothing; }")
     said = ainic("--case", "A9_*", status=1).err.partition("failed on")[2]
     assert ("undeclared identifier 'nothing'" in said, "git" in said) == (True, False)
+
+
+def test_acceptance_takes_the_amd_system_and_compiles_the_gpu_check(ainic):
+    """The image has rocBLAS's headers, and no kernels."""
+    build = "{rccl-tests: null, gpu-check: {flags: ['-Wl,--unresolved-symbols=ignore-all']}}"
+    Path("plan.yaml").write_text(PLAN.replace("ainic", "acceptance") + f"build: {build}\ndoctor: false")
+    record = ainic("--case", "gpus", status=2).json
+    assert (record["system"], [(build["name"], build["targets"]) for build in record["builds"]]) == (
+        "amd",
+        [("gpu-check", ["gfx942"])],
+    )
+    assert "GPU 0 failed: GPU(GetDeviceCount)" in str(record["cases"])
