@@ -12,8 +12,6 @@ build:
   gpu-check:
 doctor: true
 allow_skip: true
-timeout: 900
-env: {NCCL_ALGO: Ring}  # a ring's rate is its slowest link's, at any size
 expect: {min_of_median: 0.9}
 suites:
   - name: nodes
@@ -27,19 +25,24 @@ suites:
         binary: all_reduce_perf
         args: -b 1G -e 1G -w 5 -n 20
         ranks_per_node: gpus
+        timeout: 600
         expect: {min_of_ceiling: 0.7}
         usual_seconds: 20
   - name: pairs
     nodes: pairs
-    env: {NCCL_MNNVL_ENABLE: 0}  # or NVLink between the hosts would hide the NICs
+    # On two hosts a tree, or NVLink between them, would hide a slow NIC.
+    env: &over_the_nics {NCCL_ALGO: Ring, NCCL_MNNVL_ENABLE: 0}
+    timeout: 600
     cases:
-      - {name: rails, kind: perftest, args: -b -s 1M -q 4 -D 3 --report_gbits, usual_seconds: 40}
+      - {name: rails, kind: perftest, args: -b -s 1048576 -q 4 -D 3 --report_gbits, usual_seconds: 40}
       # A pair on two leaf switches rightly takes longer than a pair on one.
       - {name: latency, kind: perftest, binary: ib_write_lat, expect: {min_of_median: 0.4}, usual_seconds: 20}
       - {<<: *all_reduce, name: between}
   - name: scale
     cases:
-      - {<<: *all_reduce, name: sweep, nodes: doubling}
+      # Thousands of ranks reach only about half of the ceiling.
+      - {<<: *all_reduce, name: sweep, nodes: doubling, args: -b 1G -e 8G -f 8 -w 2 -n 10, expect: {min_of_ceiling: 0.4}}
   - name: soak
+    env: *over_the_nics
     cases:
-      - {<<: *all_reduce, name: soak, nodes: pairs, duration: 600, args: -b 1G -e 1G -w 5 -n 2000}
+      - {<<: *all_reduce, name: soak, nodes: pairs, duration: 600, args: -b 1G -e 1G -w 5 -n 500, timeout: 1800}

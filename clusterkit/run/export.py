@@ -136,7 +136,7 @@ class Export:
 
     @property
     def _paths(self) -> HostPaths:
-        folders = {f"build.{name}": f"{self._root}/{name}" for name in self._plan.builds}
+        folders = {f"build.{task.name}": f"{self._root}/{task.name}" for task in tasks_of(self._plan)}
         libraries = [f"{folder}/lib" for folder in folders.values()]
         if libraries and self._vendor:
             libraries.append(f"{self._vendor.usual_home}/{self._vendor.runtime_folder}")
