@@ -16,7 +16,6 @@ from clusterkit.secrets import holds_secret
 
 INSIDE = "/var/lib/clusterkit"
 SCRIPTS = Path(__file__).parent
-_HOST_MOUNTS = ["/usr:/usr:ro", "/opt:/opt:ro"]
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,8 @@ class Engine(ABC):
         own = [mount if ":" in mount else f"{mount}:{mount}" for mount in written]
         usual = [f"{file}:{file}:ro" for file in self.facts["nccl_files"].lines]
         if spec.image == HOST_IMAGE:
-            usual = _HOST_MOUNTS + [mount for mount in usual if not mount.startswith(("/usr/", "/opt/"))]
+            own = [f"{folder}:{folder}:ro" for folder in ("/usr", "/opt", *self.facts["links_into_usr"].lines)]
+            usual = own + [mount for mount in usual if not mount.startswith(("/usr/", "/opt/"))]
         taken = {mount.split(":")[1] for mount in own}
         return [mount for mount in usual if mount.split(":")[1] not in taken] + own
 

@@ -6,11 +6,10 @@ host_image_tar() (
   empty=$(mktemp -d) && trap 'rm -rf "$empty"' EXIT && cd "$empty" || exit
   # /sbin is no link: Docker mounts its init there, and /usr is read-only.
   umask 022
-  mkdir -p usr opt etc/ssl sbin root home var/tmp tmp && chmod 755 . && chmod 1777 tmp var/tmp || exit
+  mkdir -p usr opt etc/ssl/certs etc/alternatives sbin root home var/tmp tmp && chmod 755 . && chmod 1777 tmp var/tmp || exit
   set --
   for name in bin lib lib64; do [ ! -L /$name ] || set -- "$@" $name; done
-  for name in passwd group nsswitch.conf os-release alternatives ld.so.cache ld.so.conf ld.so.conf.d openmpi pmix \
-    libibverbs.d ssl/certs; do
+  for name in passwd group nsswitch.conf os-release ld.so.cache ld.so.conf ld.so.conf.d openmpi pmix libibverbs.d; do
     [ ! -e /etc/$name ] || set -- "$@" etc/$name
   done
   tar -cf - . -C / "$@"

@@ -23,7 +23,7 @@ from clusterkit.remote.host import TRANSFER_TIMEOUT, Host, Result
 from clusterkit.remote.quoting import exports, join
 from clusterkit.scripts import script
 
-_HOST_IMAGE_TAG = "localhost/clusterkit-host:1"
+_HOST_IMAGE_TAG = "localhost/clusterkit-host:2"
 _IMAGE_MISSING = 3
 _PULL_PAUSES = (5, 20, 60)  # seconds, while the registry is overloaded
 _OVERLOADED = re.compile(r"(?i)toomanyrequests|too many requests|service unavailable|bad gateway")

@@ -34,6 +34,11 @@ probe_devices() {
   grep -E '^Max (open files|processes)' /proc/self/limits
 }
 
+# What the image `host` mounts beside /usr and /opt. A copy would go stale, and its hundreds of links are slow to import.
+probe_links_into_usr() {
+  for folder in /etc/alternatives /etc/ssl/certs; do [ ! -d $folder ] || echo $folder; done
+}
+
 # The site's NCCL settings, and the topology files that they name, as on Azure.
 probe_nccl_files() {
   [ -f /etc/nccl.conf ] || return 0
