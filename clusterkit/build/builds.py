@@ -3,7 +3,7 @@
 import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -269,10 +269,11 @@ class Builds:
 
     def _hand_out(self, key: str, holder: Node, receivers: list[Node], *, is_new: bool) -> dict[str, HostError]:
         try:
-            with copies.packed(key, holder, receivers) as original:
-                keeping = Background(lambda: copies.keep(original) if is_new else None)
-                errors = original.spread(receivers, self._plan.interface)
-                keeping.result()
+            with (
+                copies.packed(key, holder, receivers) as original,
+                copies.keeping(original) if is_new else nullcontext() as overhear,
+            ):
+                errors = original.spread(receivers, self._plan.interface, overhear)
         except HostError as error:
             if receivers:
                 raise ClusterError(f"{holder.name}: {error}") from None

@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -13,6 +13,7 @@ from clusterkit.deploy.node import Node
 from clusterkit.deploy.relay import Original, Packed, packed_on
 from clusterkit.errors import HostError, InputError
 from clusterkit.remote.quoting import quote
+from clusterkit.remote.shell import Sink
 from clusterkit.scripts import script
 
 _USUAL_GIGABYTES = "5"
@@ -38,23 +39,46 @@ def restore(key: str, node: Node) -> bool:
     return False
 
 
-def keep(original: Original) -> None:
-    """Keep a copy, and drop those that were used longest ago until all fit. A failure costs only a later compile."""
-    build, folder = original.packed, _folder()
-    if build.size > _limit():
+@contextmanager
+def keeping(original: Original) -> Iterator[Sink | None]:
+    """Keep a copy: what the block gives to the sink if that is whole, or else a download.
+
+    A failure costs only a later compile.
+    """
+    if original.packed.size > _limit():
+        yield None
         return
-    with suppress(OSError, HostError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder) as file:
-            original.download(file)
-            kept = folder / f"{_name(build.name, original.holder)}.{build.sha256}.{build.packer}"
-            kept.unlink(missing_ok=True)  # a damaged one
-            os.link(file.name, kept)
-        room = _limit()
-        for path in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime_ns):
-            room -= path.stat().st_size
-            if room < 0:
-                path.unlink()
+    with ExitStack() as stack:
+        try:
+            _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = stack.enter_context(tempfile.NamedTemporaryFile(dir=_folder(), buffering=0))
+        except OSError:
+            yield None
+            return
+
+        def write(chunk: bytes) -> None:
+            with suppress(OSError):
+                file.write(chunk)
+
+        yield write
+        with suppress(OSError, HostError):
+            if file.tell() != original.packed.size:
+                file.truncate(file.seek(0))
+                original.download(file)
+            _add(Path(file.name), original)
+
+
+def _add(file: Path, original: Original) -> None:
+    """Add it, and drop those that were used longest ago until all fit."""
+    build = original.packed
+    kept = _folder() / f"{_name(build.name, original.holder)}.{build.sha256}.{build.packer}"
+    kept.unlink(missing_ok=True)  # a damaged one
+    os.link(file, kept)
+    room = _limit()
+    for path in sorted(_folder().glob("*.*"), key=lambda path: -path.stat().st_mtime_ns):
+        room -= path.stat().st_size
+        if room < 0:
+            path.unlink()
 
 
 def _unpacker(key: str) -> Callable[[Node], str]:

@@ -20,6 +20,7 @@ from clusterkit.remote.fanout import fan_out
 from clusterkit.remote.files import Archive
 from clusterkit.remote.host import TRANSFER_TIMEOUT, this_machine
 from clusterkit.remote.quoting import quote
+from clusterkit.remote.shell import Sink
 from clusterkit.scripts import script
 
 _HERE = Path(__file__).parent
@@ -37,10 +38,10 @@ class Packed:
     packer: str
     unpack: Callable[[Node], str]  # gives the shell that reads it uncompressed, in an empty folder
 
-    def receive_script(self, node: Node, take: str) -> str:
+    def receive_script(self, node: Node, take: str, *, prints: bool = False) -> str:
         """Return the script that takes it in. The command `take` prints it."""
         inputs = {"incoming": f"{node.store}/incoming", "sha256": self.sha256, "packer": self.packer, "take": take}
-        return script(_HERE / "receive.sh", unpack=self.unpack(node), **inputs)
+        return script(_HERE / "receive.sh", unpack=self.unpack(node), prints=prints, **inputs)
 
     def upload(self, file: IO[bytes], node: Node) -> None:
         """Send the controller's copy."""
@@ -65,13 +66,18 @@ class Original:
         read.checked(f"read {self.packed.name}")
         file.flush()
 
-    def spread(self, receivers: Sequence[Node], interface: str | None) -> dict[str, HostError]:
-        """Copy it to the receivers, and return those that did not get it, with the reason."""
+    def spread(
+        self, receivers: Sequence[Node], interface: str | None, overhear: Sink | None = None
+    ) -> dict[str, HostError]:
+        """Copy it to the receivers, and return those that did not get it, with the reason.
+
+        `overhear` gets what reaches the end of a chain. A download meanwhile would share the holder's link.
+        """
         left = list(receivers)
         if left and self.packed.size > _SMALL:
             # A chain breaks behind a node that fails, so the rest get a second one, in the other order.
             for _ in range(2):
-                reasons = self._by_chain(left, interface) if left else {}
+                reasons = self._by_chain(left, interface, overhear) if left else {}
                 left = [node for node in reversed(left) if node.name in reasons]
             if left:
                 lacking = f"{fold(node.name for node in left)} could not get {self.packed.name} from a peer"
@@ -82,7 +88,7 @@ class Original:
             self.download(file)
             return fan_out(left, lambda node: self.packed.upload(file, node)).errors
 
-    def _by_chain(self, receivers: list[Node], interface: str | None) -> dict[str, object]:
+    def _by_chain(self, receivers: list[Node], interface: str | None, overhear: Sink | None) -> dict[str, object]:
         """Pass it along a chain of nodes, and return those that did not get it, with the reason."""
         holder, chain = self.holder, [self.holder, *receivers]
         try:
@@ -95,18 +101,20 @@ class Original:
         start = f"echo {program} | base64 -d | gzip -d >relay; chmod +x relay\n"
         start += f"RELAY_TOKEN={secrets.token_hex(8)} ./relay {random.choice(_PORTS)}"
         scripts = {
-            node.name: self.packed.receive_script(
-                node, f"{start} {ips[index]} {ips[index + 1] if node is not chain[-1] else '-'}"
-            )
+            node.name: self.packed.receive_script(node, f"{start} {ips[index]} {ips[index + 1]}")
             for index, node in enumerate(chain)
         }
-        folder = quote(f"{self.path}.sender")
+        folder, last = quote(f"{self.path}.sender"), chain[-1]
         scripts[holder.name] = (
             f"mkdir {folder} && cd {folder} || exit\n{start} - {ips[1]} <{quote(self.path)}\nrm -rf {folder}"
         )
-        outcomes = fan_out(
-            chain, lambda node: node.host.run(scripts[node.name], timeout=TRANSFER_TIMEOUT).checked("relay")
-        )
+        scripts[last.name] = self.packed.receive_script(last, f"{start} {ips[-2]} -", prints=bool(overhear))
+
+        def take_part(node: Node) -> None:
+            out = overhear if node is last else None
+            node.host.run(scripts[node.name], out=out, timeout=TRANSFER_TIMEOUT).checked("relay")
+
+        outcomes = fan_out(chain, take_part)
         return {name: error for name, error in outcomes.errors.items() if name != holder.name}
 
 
