@@ -208,7 +208,7 @@ def rankings(run: Run) -> list[tuple[list[str], list[CaseResult]]]:
     """Cases that differ only in their environment, fastest first, with the variables that differ."""
     rivals: dict[object, list[CaseResult]] = {}
     for case in run.cases:
-        if case.status == "pass" and case.peak_busbw is not None:
+        if case.status == "pass" and case.peak_busbw is not None and not case.group_of:
             rivals.setdefault((case.binary, *case.args, case.ranks, case.image, *case.hosts), []).append(case)
     found = []
     for cases in rivals.values():

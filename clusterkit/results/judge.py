@@ -133,7 +133,8 @@ def wrong_values(output: Output) -> Finding | None:
     bad = [row for row in output.rows if any(half.wrong for half in row.halves)]
     if not (bad or output.out_of_bounds):
         return None
-    evidence = [f"wrong values at {', '.join(size_text(row.size) for row in bad[:12])}"] if bad else []
+    sizes = list(dict.fromkeys(size_text(row.size) for row in bad))
+    evidence = [f"wrong values at {', '.join(sizes[:12])}"] if bad else []
     return Finding("wrong-results", evidence=evidence or [f"Out of bounds values : {output.out_of_bounds} FAILED"])
 
 

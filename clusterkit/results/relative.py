@@ -30,13 +30,14 @@ def medians(results: Sequence[CaseResult]) -> list[Metric] | None:
 
 
 def falls_short(usual: Sequence[Metric], share: float, result: CaseResult) -> bool:
-    return any(any(_shortfalls(usual, share, sample)) for sample in samples_of(result) if sample.passed)
+    return bool(usual) and any(any(_shortfalls(usual, share, sample)) for sample in samples_of(result) if sample.passed)
 
 
 def hold_against(usual: Sequence[Metric] | None, share: float, result: CaseResult) -> None:
     """Fail the result if any of its repetitions falls short of this share of the usual figures."""
-    if usual is None:
-        result.untested += ["its speed: there is nothing to compare it with"] if result.status == "pass" else []
+    if usual is None or (result.table and not _compared(result)):
+        why = "one rank communicates nothing" if result.table and result.ranks == 1 else "there is nothing like it"
+        result.untested += [f"its speed against the median: {why}"] if result.status == "pass" else []
         return
     for sample in samples_of(result):
         if sample.passed and (findings := list(_shortfalls(usual, share, sample))):
@@ -59,7 +60,7 @@ def _kind(metric: Metric) -> str:
 
 def _compared(result: CaseResult) -> list[Metric]:
     """Return the metrics that count. Of a table's, that is its best rate: one small size's time is mostly jitter."""
-    left_out = ("latency", "algbw" if result.peak_busbw else "busbw") if result.table else ()
+    left_out = ("latency", "algbw", *([] if result.peak_busbw else ["busbw"])) if result.table else ()
     return [metric for metric in result.metrics if metric.name not in left_out]
 
 

@@ -43,6 +43,7 @@ def rehearsal(plan: Plan) -> Plan:
         cases=cases,
         left_out=left_out,
         rehearsal=True,
+        system=None if plan.system_is_assumed else plan.system,
         system_is_assumed=False,
         gpu=None,
         builds=CPU_BUILD,
