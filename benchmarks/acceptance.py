@@ -45,9 +45,9 @@ def acceptance():
         healthy = [rehearse() for _ in range(5)]
         failed = [reason for record, _ in healthy for reason in record["reasons"]]
         figure(f"healthy, in {[round(taken) for _, taken in healthy]} s: failures {failed or ''}", len(failed), "", 0)
-        faults.inject(LAB, "slow", "node06", None, None)
+        faults.inject(LAB, "slow", ["node06"])
         give_wrong_sums("node11")
-        record, taken = rehearse(lambda: faults.inject(LAB, "slow", "node16", None, None))
+        record, taken = rehearse(lambda: faults.inject(LAB, "slow", ["node16"]))
         verdict = "named exactly" if record["bad_hosts"] == ["node06", "node11", "node16"] else "MISSED"
         figure(f"slow, wrong sums, slow late in the soak: {verdict} {record['bad_hosts']}", taken, "s")
 

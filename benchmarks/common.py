@@ -10,6 +10,7 @@ from statistics import median
 
 from clusterkit.lab import nodes
 from clusterkit.lab.layout import Lab
+from clusterkit.lab.state import LabState
 
 LAB = Lab("bench")
 CHECKOUT = Path(__file__).parents[1]
@@ -105,9 +106,9 @@ def figure(what, value, unit, most=None):
     print(f"  {what:58} {value:7.2f} {unit}{verdict}", flush=True)
 
 
-def lab_up(count, rate=None):
-    nodes.up(LAB, count, "eth0", rate)
-    return nodes.LabState.of(LAB).addresses
+def lab_up(count, rate=None, **shape):
+    nodes.up(LAB, count, "eth0", rate, **shape)
+    return LabState.of(LAB).addresses
 
 
 def inside(node, script):

@@ -64,7 +64,7 @@ def many_nodes():
     usual = seconds(f"{CKIT} exec hostname")
     shell(DISCONNECT)
     for index, name in enumerate(names[5::20]):
-        faults.inject(LAB, "freeze" if index % 2 else "down", name, None, None)
+        faults.inject(LAB, "freeze" if index % 2 else "down", [name])
     figure("exec is longer by", seconds(f"{CKIT} exec hostname", status=2, pause=2) - usual, "s", 10)
 
 

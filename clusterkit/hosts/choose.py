@@ -46,7 +46,11 @@ def _interpret(given: str) -> HostChoice:
         lab = Lab.current()
         if not lab.hostfile.exists():
             raise InputError("no lab is running; start one with lab.up")
-        return HostChoice("the lab", _from_file(lab.hostfile).specs, lab.ssh_config)
+        return HostChoice(
+            "the lab",
+            _from_file(lab.labelled_hostfile if lab.labelled_hostfile.exists() else lab.hostfile).specs,
+            lab.ssh_config,
+        )
     if scheduled := re.fullmatch(r"(slurm|k8s):(.*)", given):
         # Only a comma before KEY= separates options: node lists hold commas too.
         place, *options = re.split(r",(?=\w+=)", scheduled[2])

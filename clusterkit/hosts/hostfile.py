@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 from clusterkit.errors import InputError, suggestion
 from clusterkit.hosts.names import MAX_HOSTS, expand
@@ -17,6 +18,7 @@ _KEYS = _SLOT_KEYS | _USER_KEYS | _IGNORED_KEYS | {"port"}
 _WORD = re.compile(r"(?:\[[^\]]*\]|[^\s,])+")
 _ENTRY = re.compile(r"(?:(?P<user>\w[\w.@\\-]*)@)?(?P<host>.+?)(?::(?P<number>\d+))?", re.ASCII)
 _HOSTNAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_LABEL = re.compile(r"[A-Za-z][\w./-]*", re.ASCII)
 _LOGIN = re.compile(r"[a-z_][a-z0-9_-]*[a-z]")
 
 
@@ -27,10 +29,11 @@ class HostSpec:
     user: str | None = None
     port: int | None = None
     slots: int | None = None
+    labels: tuple[tuple[str, str], ...] = ()  # such as its rack
 
     @property
     def line(self) -> str:
-        options = {"user": self.user, "port": self.port, "slots": self.slots}
+        options = {"user": self.user, "port": self.port, "slots": self.slots, **dict(self.labels)}
         return " ".join([self.address, *(f"{key}={value}" for key, value in options.items() if value)])
 
 
@@ -44,7 +47,10 @@ def parse_hosts(text: str, source: str) -> list[HostSpec]:
                 if earlier and earlier.user != spec.user:
                     raise InputError(f"{spec.address} is listed with two different users")
                 slots = (earlier.slots or 1) + (spec.slots or 1) if earlier else spec.slots
-                found[spec.address, spec.port] = replace(spec, slots=slots)
+                labels = dict(earlier.labels if earlier else ()) | dict(spec.labels)
+                if earlier and not labels.items() >= set(earlier.labels):
+                    raise InputError(f"{spec.address} is listed with two values of one label")
+                found[spec.address, spec.port] = replace(spec, slots=slots, labels=tuple(labels.items()))
                 if len(found) > MAX_HOSTS:
                     raise InputError(f"more than the limit of {MAX_HOSTS} hosts")
         except InputError as error:
@@ -69,13 +75,29 @@ def _parse_line(line: str) -> Iterator[HostSpec]:
             options["user"] = entries.pop()
     if options and not entries:
         raise InputError("options with no host before them")
-    if unknown := [key for key in options if key not in _KEYS]:
-        raise InputError(f"unknown option {unknown[0]!r}; {suggestion(unknown[0], _KEYS)}")
+    labels = tuple((key, value) for key, value in options.items() if key not in _KEYS)
+    for key, value in labels:
+        _check_label(key, value)
     slots = next((_number(options[key], key) for key in _SLOT_KEYS if key in options), None)
     user = next((options[key] for key in _USER_KEYS if key in options), None)
     port = _number(options["port"], "port") if "port" in options else None
     for entry in entries:
-        yield from _parse_entry(entry, user, port, slots)
+        yield from (replace(spec, labels=labels) for spec in _parse_entry(entry, user, port, slots))
+
+
+@cache
+def _check_label(key: str, value: str) -> None:
+    """Refuse one that is more likely a mistyped option, or another tool's, which would be ignored."""
+    import difflib
+
+    if (
+        not _LABEL.fullmatch(key)
+        or key.startswith("ansible_")
+        or difflib.get_close_matches(key.lower(), _KEYS, cutoff=0.75)
+    ):
+        raise InputError(f"unknown option {key!r}; {suggestion(key, _KEYS)}")
+    if not value:
+        raise InputError(f"the label {key} has no value")
 
 
 def _parse_entry(entry: str, user: str | None, port: int | None, slots: int | None) -> Iterator[HostSpec]:

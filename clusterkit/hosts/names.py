@@ -30,6 +30,11 @@ def expand(pattern: str) -> list[str]:
         raise InputError(f"{pattern!r} is not a host range: {error}") from None
 
 
+def expand_list(text: str) -> list[str]:
+    """Expand ranges with commas between them, as Slurm writes them."""
+    return [name for part in re.findall(r"(?:\[[^\]]*\]|[^,])+", text) for name in expand(part)]
+
+
 def fold(names: Iterable[str]) -> str:
     return _fold(frozenset(names))
 
@@ -53,12 +58,17 @@ def _by_last_number(names: Iterable[str]) -> list[str]:
     return [*others, *(f"{head}[{','.join(listed)}]{tail}" for (head, tail), listed in numbers.items())]
 
 
-def group(values: Mapping[str, Value]) -> list[tuple[Value, list[str]]]:
-    """Each distinct value once, with the hosts that gave it: the majority first, the odd ones last."""
+def by_value(values: Mapping[str, Value]) -> dict[Value, list[str]]:
+    """Return the hosts that have each value, in their order."""
     hosts: dict[Value, list[str]] = {}
     for name, value in values.items():
         hosts.setdefault(value, []).append(name)
-    return sorted(hosts.items(), key=lambda item: -len(item[1]))
+    return hosts
+
+
+def group(values: Mapping[str, Value]) -> list[tuple[Value, list[str]]]:
+    """Each distinct value once, with the hosts that gave it: the majority first, the odd ones last."""
+    return sorted(by_value(values).items(), key=lambda item: -len(item[1]))
 
 
 def folded_lines(messages: Mapping[str, object]) -> str:

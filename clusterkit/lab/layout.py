@@ -31,6 +31,11 @@ class Lab:
         return self.folder / "hostfile"
 
     @property
+    def labelled_hostfile(self) -> Path:
+        """With each node's rack, which pdsh could not read."""
+        return self.folder / "hostfile.labelled"
+
+    @property
     def ssh_config(self) -> Path:
         return self.folder / "ssh_config"
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import os
 import re
 import resource
@@ -11,15 +12,16 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from clusterkit.errors import InputError
 from clusterkit.lab import accounts, network
 from clusterkit.lab.layout import ROOT, Lab
+from clusterkit.lab.state import LabState
 from clusterkit.lab.system import NAMESPACES, run, signal_all
 
-MAX_NODES = 512
+MAX_NODES, MAX_NICS = 512, 16
 _NODE_SCRIPT = Path(__file__).with_name("node.sh")
 _SSHD_CONFIG = """\
 HostKey /etc/ssh/lab_host_key
@@ -42,27 +44,28 @@ events_logger = "none"
 """
 
 
-@dataclass(frozen=True)
-class LabState:
-    nic: str
-    rate: int | None
-    addresses: dict[str, str]
-    user: str = "root"
-
-    @classmethod
-    def of(cls, lab: Lab) -> "LabState":
-        if not lab.hostfile.exists():
-            raise InputError("no lab is running; start one with lab.up")
-        return cls(**json.loads((lab.folder / "state.json").read_text()))
-
-
-def up(lab: Lab, count: int, nic: str, link_rate: str | None, user: str = "root") -> None:
+def up(
+    lab: Lab,
+    count: int,
+    nic: str,
+    link_rate: str | None,
+    user: str = "root",
+    nics: int = 1,
+    racks: int = 1,
+    uplink_rate: str | None = None,
+) -> None:
     """Start a lab, in place of any that has this name. Its ssh config logs in as `user`."""
     if not 1 <= count <= MAX_NODES:
         raise InputError(f"--nodes must be from 1 to {MAX_NODES}")
     if not re.fullmatch(r"[a-zA-Z][\w.-]{0,14}", nic, re.ASCII) or nic in ("lo", "docker0"):
         raise InputError(f"{nic!r} is not an interface name")
-    rate = network.parse_rate(link_rate) if link_rate else None
+    if nics > MAX_NICS or (nics > 1 and len(nic) > 13) or racks > count or count * nics > 1000:
+        raise InputError(
+            f"a lab has at most {MAX_NICS} NICs a node, of short names, 1,000 in all, and a node in each rack"
+        )
+    if uplink_rate and racks < 2:
+        raise InputError("--uplink-rate goes with --racks")
+    rate, uplink = (network.parse_rate(given) if given else None for given in (link_rate, uplink_rate))
     if not Path("/usr/sbin/sshd").exists():
         raise InputError("the lab needs sshd, which is not installed; `./dev setup` installs it")
     account_files = accounts.files(user)
@@ -72,17 +75,22 @@ def up(lab: Lab, count: int, nic: str, link_rate: str | None, user: str = "root"
         with _NODE_SCRIPT.open() as lock:  # two labs that start at once would choose one subnet
             fcntl.flock(lock, fcntl.LOCK_EX)
             subnet = network.free_subnet()
-            network.build_switch(lab, names, nic, subnet, rate)
-        state = LabState(nic, rate, {name: str(subnet[number]) for number, name in enumerate(names, 1)}, user)
+            addresses = {name: str(subnet[number]) for number, name in enumerate(names, 1)}
+            rack_of = {name: f"rack{number * racks // count + 1}" for number, name in enumerate(names) if racks > 1}
+            uplink = uplink or (rate and rate * math.ceil(count / racks))
+            state = LabState(nic, rate, addresses, user, nics, rack_of, uplink)
+            network.build_switch(lab, state, subnet)
         _write_files(lab, state, account_files | {"hosts": _hosts(state, str(subnet[-2]))})
 
         def start(node: str) -> None:
-            network.connect_node(lab, node, nic, f"{state.addresses[node]}/{subnet.prefixlen}", rate)
+            network.connect_node(lab, state, node)
             _make_folders(lab.folder / node, user)
             boot(lab, node)
 
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(start, state.addresses))
+        if state.racks:
+            lab.labelled_hostfile.write_text("".join(f"{node} rack={rack}\n" for node, rack in state.racks.items()))
         lab.hostfile.write_text("".join(f"{node}\n" for node in state.addresses))
     except BaseException:
         down(lab)

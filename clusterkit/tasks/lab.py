@@ -37,15 +37,36 @@ def _as_root(action: str, *arguments: object) -> None:
     nic="The name of each node's interface (default eth0).",
     link_rate="Limit every link, the controller's too, as in 200mbit.",
     user="Log in as an ordinary user of this name, with rootless podman (default: root).",
+    nics="How many NICs each node has (default 1).",
+    racks="Put the nodes in this many racks, each with an uplink.",
+    uplink_rate="Limit each uplink (default: to what its rack's links carry together).",
 )
-def up(chain: Chain, nodes: str = "2", nic: str = "eth0", link_rate: str | None = None, user: str = "root") -> None:
+def up(
+    chain: Chain,
+    nodes: str = "2",
+    nic: str = "eth0",
+    link_rate: str | None = None,
+    user: str = "root",
+    nics: str = "1",
+    racks: str = "1",
+    uplink_rate: str | None = None,
+) -> None:
     """Start a local cluster, in place of any that is running. Needs root or sudo.
 
     Example: ckit lab.up --nodes 8 --link-rate 200mbit
     """
     from clusterkit.lab.layout import Lab
 
-    _as_root("up", whole_number(nodes, "nodes"), nic, link_rate, user)
+    _as_root(
+        "up",
+        whole_number(nodes, "nodes"),
+        nic,
+        link_rate,
+        user,
+        whole_number(nics, "nics"),
+        whole_number(racks, "racks"),
+        uplink_rate,
+    )
     lab = Lab.current()
     lines = [
         f"the lab is up with {console.counted(int(nodes), 'node')}: use --hosts lab, or ssh -F {lab.ssh_config} node01"
@@ -64,21 +85,29 @@ def down(chain: Chain) -> None:
 
 
 @task(
-    kind="slow, cut, down or freeze.",
-    node="The node, such as node03.",
-    peer="With slow or cut: only its link to this node.",
-    rate="With slow: the rate (default: a quarter of the link's).",
+    kind="slow, cut, down, freeze, uplink (of the node's rack), loss or flap (slow for 3 s in every 10).",
+    node="The nodes, such as node03 or node[01-04].",
+    peer="With slow or cut: only their links to these nodes.",
+    rate="The slow rate (default: a quarter of a node's link), or the loss (default 2%).",
+    nic="Only this NIC.",
 )
 def fault(
-    chain: Chain, kind: str | None = None, node: str | None = None, peer: str | None = None, rate: str | None = None
+    chain: Chain,
+    kind: str | None = None,
+    node: str | None = None,
+    peer: str | None = None,
+    rate: str | None = None,
+    nic: str | None = None,
 ) -> None:
-    """Give a lab node a real fault.
+    """Give lab nodes a real fault.
 
     Example: ckit lab.fault --kind slow --node node03
     """
+    from clusterkit.hosts.names import expand_list
+
     if not (kind and node):
         raise InputError("give --kind and --node")
-    _as_root("fault", kind, node, peer, rate)
+    _as_root("fault", kind, expand_list(node), expand_list(peer or ""), rate, nic)
     console.say(f"{node}{f' to {peer}' if peer else ''}: {kind}")
 
 

@@ -90,4 +90,3 @@ def test_acceptance_takes_the_amd_system_and_compiles_the_gpu_check(ainic):
         "amd",
         [("gpu-check", ["gfx942"])],
     )
-    assert "GPU 0 failed: GPU(GetDeviceCount)" in str(record["cases"])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from clusterkit.lab import accounts, faults, nodes
 from clusterkit.lab.layout import Lab
+from clusterkit.lab.state import LabState
 from tests.support.cli import require
 from tests.support.registry import MIRROR, Registry
 
@@ -63,11 +64,11 @@ class RunningLab:
             faults.heal(self.layout)
 
     def fault(self, kind, node, peer=None):
-        faults.inject(self.layout, kind, node, peer, None)
+        faults.inject(self.layout, kind, [node], [peer] if peer else [])
 
     @property
     def addresses(self):
-        return nodes.LabState.of(self.layout).addresses
+        return LabState.of(self.layout).addresses
 
     def on(self, node, script, check=True):
         """Run a script as root inside a node, without clusterkit or SSH."""
@@ -125,7 +126,7 @@ echo 0 >counters/port_xmit_data\n"""
             subprocess.run([*link, "up"], check=True)
 
     def as_user(self, node, script):
-        user = nodes.LabState.of(self.layout).user
+        user = LabState.of(self.layout).user
         login = f"env -i HOME=$(echo ~{user}) PATH=/usr/local/bin:/usr/bin setpriv --reuid {user} --regid {user} --init-groups"
         return self.on(node, f"cd ~{user}; {login} sh -c {shlex.quote(script)}")
 
