@@ -4,12 +4,14 @@ import resource
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from clusterkit import console
 from clusterkit.errors import ClusterError, HostError, HostLost, Refused
 from clusterkit.hosts.hostfile import HostSpec
+from clusterkit.hosts.labels import Labels
 from clusterkit.hosts.names import fold, folded_lines
 from clusterkit.remote.fanout import Background, ConcurrencyLimit, Outcomes, fan_out
 from clusterkit.remote.host import Host
@@ -26,6 +28,8 @@ Value = TypeVar("Value")
 
 class Scheduler(Protocol):
     """Slurm or Kubernetes, when the hosts are theirs."""
+
+    def host_labels(self) -> Labels: ...
 
     def end_reason(self) -> str | None:
         """Why the job has ended, if it has."""
@@ -64,7 +68,7 @@ class Cluster:
         links: list[Link] = [CommandLink() if is_local(spec) else KeptLink(spec, logins) for spec in specs]
         cluster = cls([Host(spec.name, link, spec.slots) for spec, link in zip(specs, links, strict=True)])
         for host, spec in zip(cluster.hosts, specs, strict=True):
-            host.line = spec.line
+            host.line, host.labels = spec.line, dict(spec.labels)
         cluster._logins = logins
         cluster.cleanup.callback(logins.close)
         return cluster
@@ -72,6 +76,11 @@ class Cluster:
     @property
     def live(self) -> list[Host]:
         return [host for host in self.hosts if host.name not in self.dropped]
+
+    @cached_property
+    def labels(self) -> Labels:
+        scheduled = self.scheduler.host_labels() if self.scheduler else {}
+        return {host.name: scheduled.get(host.name, host.labels) for host in self.hosts}
 
     @property
     def keeper_deaths(self) -> int:

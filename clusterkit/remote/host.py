@@ -40,6 +40,7 @@ class Host:
         self.wrapper = tuple(wrapper)
         self.may_keep_shells = not wrapper  # for a later command
         self.line = name  # as a hostfile would list it
+        self.labels: dict[str, str] = {}
         self.start_limit: ConcurrencyLimit | None = None  # for links that have none of their own
         self._lock = threading.Lock()
         self._idle: list[Shell] = []

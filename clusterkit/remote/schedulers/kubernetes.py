@@ -10,6 +10,7 @@ from typing import Any
 
 from clusterkit import console
 from clusterkit.errors import ClusterError, InputError
+from clusterkit.hosts.labels import Labels
 from clusterkit.hosts.names import fold, folded_lines
 from clusterkit.plans.model import Kubernetes
 from clusterkit.remote.cluster import Cluster
@@ -90,6 +91,14 @@ class WorkerPods:
         image = pod["status"]["containerStatuses"][0]["imageID"].rpartition(":")[2]
         link = CommandLink([*words, "-i", "--", "env", f"CLUSTERKIT_IMAGE={image}"], [*words, "-it", "--"])
         return Host(name or pod["spec"]["nodeName"], link)
+
+    def host_labels(self) -> Labels:
+        try:
+            nodes = json.loads(self._run("get", "nodes", "--output=json"))["items"]
+        except ClusterError:  # a namespace's admin has no right to them
+            console.say("the nodes' labels cannot be read: that takes the right to list nodes")
+            return {}
+        return {node["metadata"]["name"]: node["metadata"].get("labels", {}) for node in nodes}
 
     def end_reason(self) -> str | None:
         """One lost pod is a lost node. When all are gone, it is the job that has ended."""

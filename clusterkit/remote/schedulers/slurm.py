@@ -9,7 +9,8 @@ from functools import cached_property
 
 from clusterkit import console
 from clusterkit.errors import ClusterError, InputError
-from clusterkit.hosts.names import expand
+from clusterkit.hosts.labels import Labels, from_slurm_topology
+from clusterkit.hosts.names import expand, expand_list
 from clusterkit.plans.model import Slurm
 from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.fanout import Background
@@ -42,12 +43,8 @@ def gpus_by_node(details: str) -> dict[str, int]:
         # As in gpu:8(IDX:0-7), gpu:a100(IDX:2,4-5) or gpu(CNT:8).
         found = re.findall(r"(?:^|,)gpu(?::[^(,]*)?\((IDX|CNT):([\d,-]+)\)", resources)
         total = sum(int(value) if kind == "CNT" else len(expand(f"gpu[{value}]")) for kind, value in found)
-        counts.update(dict.fromkeys(_node_names(nodes), total))
+        counts.update(dict.fromkeys(expand_list(nodes), total))
     return counts
-
-
-def _node_names(nodes: str) -> list[str]:
-    return [name for part in re.findall(r"(?:\[[^\]]*\]|[^,])+", nodes) for name in expand(part)]
 
 
 class SlurmJob:
@@ -65,7 +62,7 @@ class SlurmJob:
             words = [*self.srun([name], 1), "--cpu-bind=none", "--mpi=none", "--quiet"]
             return CommandLink(words, [*words, "--pty"])
 
-        cluster = Cluster([Host(name, link(name)) for name in _node_names(nodes)], self)
+        cluster = Cluster([Host(name, link(name)) for name in expand_list(nodes)], self)
         cluster.is_temporary = self._holder is not None
         cluster.cleanup.callback(self.release)
         return cluster
@@ -79,6 +76,9 @@ class SlurmJob:
     def mpi_plugins(self) -> set[str]:
         listed = _slurm("srun", "--mpi=list")
         return set(re.findall(r"\w+", listed.stdout + listed.stderr))
+
+    def host_labels(self) -> Labels:
+        return from_slurm_topology(_slurm("scontrol", "show", "topology").stdout)
 
     def end_reason(self) -> str | None:
         job = self._show()
