@@ -21,7 +21,9 @@ print("devices=%d" % count.value)"""
 PROBES["verbs"] = f"{_PRESENT} {{ limited ibv_devices || limited python3 -c '{_LIST_VERBS}'; }}"
 GID_PROBES = {"gids": f"{_PRESENT} show $PWD/*/ports/*/gid_attrs/types/?  $PWD/*/ports/*/gid_attrs/types/1?"}
 COUNTERS = f"grep -sH . {_DEVICES}/*/ports/*/counters/* {_DEVICES}/*/ports/*/hw_counters/* {_DEVICES}/*/hw_counters/*"
-NET_COUNTERS = "grep -sH . /sys/class/net/*/statistics/*"
+NET_COUNTERS = "grep -sH . /sys/class/net/*/statistics/*; grep -s ^Tcp: /proc/net/snmp"
+
+_TCP_COUNTERS = {"OutSegs": "tcp_segments_sent", "RetransSegs": "tcp_retransmits"}
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ def gid_types(facts: Facts, port: Port) -> dict[str, str]:
 
 def counter_totals(text: str) -> dict[str, float]:
     """Each counter, over all devices. An ordinary interface's are named net_..."""
-    totals: dict[str, float] = {}
+    tcp = dict(zip(*(line.split() for line in re.findall(r"(?m)^Tcp: (.*)", text)), strict=False))
+    totals: dict[str, float] = {name: int(tcp[key]) for key, name in _TCP_COUNTERS.items() if key in tcp}
     for path, value in Reading(0, text).files.items():
         if value.isdecimal() and not path.startswith("/sys/class/net/lo/"):
             name = ("net_" if path.startswith("/sys/class/net/") else "") + path.rpartition("/")[2]

@@ -103,6 +103,7 @@ class Launcher(ABC):
 
 class MpiLauncher(Launcher):
     title: ClassVar[str]
+    interface_variable: ClassVar[str | None] = None  # by which one rank can be given its own interface
 
     @staticmethod
     @abstractmethod

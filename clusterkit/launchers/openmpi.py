@@ -22,6 +22,7 @@ _HAS_PMIX = re.compile(r"mca:pmix:(ext|pmix)\w*:|ompi:version:full:[5-9]")
 class OpenMpi(MpiLauncher):
     title = "Open MPI"
     rank_variable = "OMPI_COMM_WORLD_RANK"
+    interface_variable = "OMPI_MCA_btl_tcp_if_include"
     chatter = rb"plm:\w+: Warning: setpgid\("  # our agent was quicker than mpirun's fork
 
     @staticmethod

@@ -39,7 +39,7 @@ Origins = dict[str, dict[str, str]]
 
 _PLAN_KEYS = "name description doctor gpu lifecycle init mpi interface site slurm kubernetes".split()
 _MERGED_BY_NAME = ("env", "debug_env", "expect", "metrics")
-_AS_WRITTEN = ("timeout", "duration", "usual_seconds", "binary_dirs", "cwd", "python", "requirements", "allow_skip")
+_AS_WRITTEN = "within across timeout duration usual_seconds binary_dirs cwd python requirements allow_skip".split()
 _MATRIX_REFERENCE = re.compile(r"\$\{matrix\.([\w-]+)\}")
 
 
@@ -193,6 +193,8 @@ def _merge(outer: dict[str, Any], layers: list[_Layer]) -> dict[str, Any]:
         given = layer.given
         if "ranks_per_node" in given and "ranks" not in given:
             values.pop("ranks", None)
+        if given.keys() & {"within", "across"}:
+            values |= {"within": None, "across": None}
         merged = {key: values.get(key, {}) | given[key] for key in _MERGED_BY_NAME if key in given}
         for key, limits in given.get("expect", {}).items():
             if limits and isinstance(limits, dict):
@@ -275,6 +277,8 @@ def _case(suite: str, values: dict[str, Any]) -> Case:
         raise InputError(f"{ranks} ranks cannot be spread over {nodes or 'all'} nodes; give ranks_per_node")
     if ranks and covers_hosts and ranks % nodes:
         raise InputError(f"{ranks} ranks would not test {nodes} hosts alike; give ranks_per_node")
+    if values.get("within") and (values.get("across") or not nodes):
+        raise InputError("`within` goes with neither `across` nor `nodes: all`")
     metrics = values.get("metrics", {})
     env = values["env"]
     return Case(

@@ -81,6 +81,8 @@ class Settings(Section):
     args: Words | None = None
     kind: Kind | None = None
     nodes: Nodes | None = None
+    within: str | None = None
+    across: str | None = None
     ranks_per_node: RanksPerNode | None = None
     ranks: Positive | None = None
     timeout: Annotated[int, Meta(ge=0)] | None = None

@@ -65,7 +65,7 @@ def _settings(case: Case) -> dict[str, Any]:
         "expect": msgspec.to_builtins(case.expect),
         "metrics": msgspec.to_builtins(case.metrics),
     }
-    plain = "timeout duration usual_seconds image binary_dirs cwd python requirements allow_skip".split()
+    plain = "within across timeout duration usual_seconds image binary_dirs cwd python requirements allow_skip".split()
     return {key: value for key, value in (settings | {key: getattr(case, key) for key in plain}).items() if value}
 
 

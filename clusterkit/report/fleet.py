@@ -6,8 +6,7 @@ from functools import cached_property
 from itertools import groupby
 from statistics import median
 
-from clusterkit.hosts.names import fold
-from clusterkit.hosts.names import group as by_value
+from clusterkit.hosts.names import by_value, fold
 from clusterkit.report import chart
 from clusterkit.report.chart import Chart, Series
 from clusterkit.results.metrics import Metric
@@ -68,7 +67,7 @@ def grid(run: Run, checks: Sequence[Check]) -> tuple[list[str], list[tuple[str, 
     alike = by_value({host: tuple(cell.style for cell in cells) for host, cells in rows.items()})
     shared = [
         (fold(hosts), [min(cells, key=_order) for cells in zip(*(rows[host] for host in hosts), strict=True)])
-        for _, hosts in alike
+        for hosts in alike.values()
     ]
     return names, sorted(shared, key=lambda row: sorted(map(_order, row[1])))
 

@@ -10,7 +10,7 @@ from clusterkit.plans.resolve import Origins
 from clusterkit.secrets import mask, masked
 
 _KEYS = ("suite", "name", "binary", "args", "ranks", "nodes", "timeout", "env", "mpi_args", "kind", "image")
-_KEYS_IF_SET = ("all_nodes", "rank_per_gpu", "covers_hosts", "doubles", "duration")
+_KEYS_IF_SET = ("all_nodes", "rank_per_gpu", "covers_hosts", "doubles", "within", "across", "duration")
 
 
 def plan_document(plan: Plan, origins: Origins | None) -> dict[str, Any]:

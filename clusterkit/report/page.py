@@ -9,12 +9,13 @@ from urllib.parse import quote
 import jinja2
 
 from clusterkit.console import size_text
-from clusterkit.hosts.names import fold, group
+from clusterkit.hosts.names import by_value, fold, group
 from clusterkit.report import chart, fleet, terminal
 from clusterkit.report.chart import Chart, Series
 from clusterkit.report.formats import printable
 from clusterkit.results.compare import rankings
-from clusterkit.results.record import CaseResult, Run, TriageRecord
+from clusterkit.results.record import CaseResult, Run
+from clusterkit.results.triage import TriageRecord
 
 _MOST_LINES = 8
 _LARGEST_HEAT_MAP = 128
@@ -100,8 +101,14 @@ def _points(case: CaseResult, measure: str) -> list[tuple[int, float]]:
 
 
 def _heat_map(found: TriageRecord, hosts: list[str]) -> tuple[list[str], list[tuple[int, int, str, str]]]:
-    """Return the hosts, and each timed pair's place, colour class and text. A large fleet shows those that matter."""
-    pairs = [result for result in found.groups if len(result.hosts) < 4]
+    """Return the hosts by group, and each timed pair's place, colour class and text, its worst last.
+
+    A large fleet shows the hosts that matter.
+    """
+    pairs = sorted((result for result in found.groups if len(result.hosts) < 4), key=lambda result: not result.good)
+    apart = {host: number for number, members in enumerate(found.bad_groups, 1) for host in members}
+    hosts = [host for alike in by_value({h: found.racks.get(h) for h in hosts}).values() for host in alike]
+    hosts = hosts if found.racks else sorted(hosts, key=lambda host: apart.get(host, 0))
     doubted = {host for result in pairs if not result.good for host in result.hosts}
     kept = set(sorted(hosts, key=lambda host: host not in doubted)[:_LARGEST_HEAT_MAP])
     places = {host: index for index, host in enumerate(host for host in hosts if host in kept)}
@@ -109,12 +116,15 @@ def _heat_map(found: TriageRecord, hosts: list[str]) -> tuple[list[str], list[tu
     for result in pairs:
         share = (result.busbw or 0) / (found.reference_busbw or result.busbw or 1)
         shade = "good" if result.good else "slow" if share > 0.6 else "bad" if share else "dead"
-        text = f"{fold(result.hosts)}, round {result.round}: " + (
-            f"{result.busbw:.4g} GB/s" if result.busbw else "failed"
+        text = (
+            f"{fold(result.hosts)} {' '.join(result.rails)}".rstrip()
+            + f", round {result.round}: "
+            + (f"{result.busbw:.4g} GB/s" if result.busbw else "failed")
         )
         members = [places[host] for host in result.hosts if host in places]
         cells += [(row, column, shade, text) for row in members for column in members if row != column]
-    return list(places), cells
+    last = {cell[:2]: cell for cell in cells}
+    return [f"{found.racks.get(host, '')} {host}".strip() for host in places], list(last.values())
 
 
 def _traits(run: Run) -> list[tuple[str, list[tuple[str, list[str]]]]]:

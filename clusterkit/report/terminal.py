@@ -1,23 +1,22 @@
 """What the terminal shows."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 from tabulate import tabulate
 
 from clusterkit.console import counted, size_text
-from clusterkit.hosts.names import fold
-from clusterkit.hosts.names import group as by_value
+from clusterkit.hosts.names import by_value, fold
 from clusterkit.results.compare import rankings
-from clusterkit.results.record import EXCLUDE_LIST, GOOD_HOSTS, CaseResult, Comparison, GroupResult, Run, TriageRecord
+from clusterkit.results.counters import troubles
+from clusterkit.results.record import EXCLUDE_LIST, GOOD_HOSTS, CaseResult, Comparison, Run
+from clusterkit.results.triage import GroupResult, TriageRecord
 
 CASE_HEADINGS = ("suite", "case", "status", "hosts", "peak busbw", "of ceiling", "correct", "fast enough", "time")
 _YES_NO = {True: "yes", False: "no", None: ""}
-_MOST_LINES, _MOST_FAILED_GROUPS = 30, 5
-_TROUBLE = re.compile(r"err|discard|drop|downed|recovery|timeout|retr|out_?o.?f|slowdown")  # in a counter's name
+_MOST_LINES, _MOST_FAILED_GROUPS, _MOST_TRIALS = 30, 5, 5
 
 
 def table(rows: Sequence[Sequence[object]], headings: Sequence[str], style: str = "simple") -> str:
@@ -36,7 +35,7 @@ def headline(run: Run) -> str:
     if any(build.only_funcs for build in run.builds):
         labels.append(" (quick build)")
     if run.triage:
-        outcome = "HEALTHY" if run.passed else "NOT HEALTHY"
+        outcome = {"healthy": "HEALTHY", "faulty": "NOT HEALTHY"}.get(run.triage.verdict or "", "INCONCLUSIVE")
         extent = f"{counted(len(run.hosts), 'host')} in {counted(run.triage.rounds, 'round')}"
         return f"{outcome}: triage of {extent}{''.join(labels)}"
     return f"{'PASSED' if run.passed else 'FAILED'}: {kind}{run.plan}: {run.tally()}{''.join(labels)}"
@@ -87,20 +86,14 @@ def why_bad(run: Run) -> list[str]:
     for case in run.cases:
         for host in case.blamed:
             first.setdefault(host, f"{case.planned_title}: {case.cause}: {case.summary}")
-    return at_most([f"{fold(hosts)}: {text}" for text, hosts in by_value(dict(sorted(first.items())))])
+    return at_most([f"{fold(hosts)}: {text}" for text, hosts in by_value(dict(sorted(first.items()))).items()])
 
 
 def warnings(run: Run) -> list[str]:
     """List doctor's, and the error counters and throttling that rose in a soak."""
     lines = [f"{fold(each.hosts)}: {each.check}: {each.evidence}" for each in run.doctor if each.level == "warning"]
-    rises = [
-        (rise, f"{host}: {name} rose by {rise:,.0f} in {case.planned_title}")
-        for case in run.cases
-        if case.samples
-        for host, counters in case.counters.items()
-        for name, rise in counters.items()
-        if _TROUBLE.search(name)
-    ]
+    soaks = (case for case in run.cases if case.samples)
+    rises = [(rise, f"{text} in {case.planned_title}") for case in soaks for rise, text in troubles(case.counters)]
     return at_most(lines) + at_most([line for _, line in sorted(rises, reverse=True)])
 
 
@@ -179,41 +172,48 @@ def run_summary(run: Run, folder: Path) -> Iterator[str]:
 
 def triage_findings(found: TriageRecord) -> Iterator[tuple[str, list[str]]]:
     """Each finding, with its evidence."""
+    bad = [group for group in found.groups if not group.good]
 
     def line(group: GroupResult) -> str:
-        outcome = f"{group.busbw:.4g} GB/s" if group.busbw else group.note or "failed"
-        usual = found.reference_busbw
-        share = f", {group.busbw / usual:.0%} of the usual" if group.busbw and usual else ""
-        return f"round {group.round}, {fold(group.hosts)}: {outcome}{share}"
+        usual, outcome = found.reference_busbw, "" if group.note else "failed"
+        if group.busbw:
+            outcome = f"{group.busbw:.4g} GB/s" + (f", {group.busbw / usual:.0%} of the usual" if usual else "")
+        ends = [f"{host} {rail}" for host, rail in zip(group.hosts, group.rails, strict=False)]
+        note = "" if group.good else group.note
+        return (
+            f"round {group.round}, {' to '.join(ends) or fold(group.hosts)}: {'; '.join(filter(None, [outcome, note]))}"
+        )
 
-    def evidence(*hosts: str) -> list[str]:
-        """Return the bad tests that these hosts were in, and a good one of each."""
-        bad = [group for group in found.groups if not group.good and set(hosts[:2]) <= set(group.hosts)]
+    def evidence(hosts: Sequence[str], shows: Callable[[set[str]], object]) -> list[str]:
+        """Return the bad trials that show it, and a good one of the first two hosts."""
         good = [next((g for g in found.groups if g.good and host in g.hosts), None) for host in hosts[:2]]
-        return list(dict.fromkeys(map(line, [*bad[-5:], *filter(None, good)])))
+        shown = [group for group in bad if shows(set(group.hosts))][-_MOST_TRIALS:]
+        return list(dict.fromkeys(map(line, [*shown, *filter(None, good)])))
 
-    def rails(name: str) -> str:
-        return f" (rail {', '.join(found.bad_rails[name])})" if name in found.bad_rails else ""
+    lines = [evidence(hosts, set(hosts).intersection) for hosts in found.bad_groups]
+    lines += [
+        [line(group) for group in bad if group.rails and group.rails[0] in rail][:_MOST_TRIALS]
+        for rail in found.slow_rails
+    ]
+    lines += [evidence([host], {host}.issubset) for host in found.bad_hosts]
+    lines += [evidence(link, set(link).issubset) for link in found.bad_links]
+    lines += [evidence([], bool)] if found.fleet_problem else []
+    lines += [evidence([], set(found.suspects).intersection if found.suspects else bool) for _ in found.doubts]
+    lines += [[] for _ in found.untested_hosts]
+    for (subject, text), shown in zip([*found.faults(), *found.open_questions()], lines, strict=True):
+        yield f"{subject}: {text}", shown
 
-    for host in found.bad_hosts:
-        yield f"bad host {host}{rails(host)}: {found.reasons[host]}", evidence(host)
-    for first, second in found.bad_links:
-        text = f"bad link {first} - {second}{rails(f'{first}-{second}')}: both are good beside other hosts"
-        yield text, evidence(first, second)
-    if found.fleet_problem:
-        yield found.fleet_problem, [line(group) for group in found.groups if not group.good][:5]
-    elif found.suspects:
-        yield f"suspect {fold(found.suspects)}: a fault that did not repeat", evidence(*found.suspects)
-    for host in found.untested_hosts:
-        yield f"left alone {host}: {found.reasons[host]}", []
+
+def triage_remarks(found: TriageRecord) -> list[str]:
+    usual = [f"a usual pair reaches {found.reference_busbw:.4g} GB/s"] if found.reference_busbw else []
+    return [*usual, *found.notes, *([f"next: {found.next_step}"] if found.next_step else [])]
 
 
 def triage_summary(run: Run, folder: Path) -> Iterator[str]:
     assert run.triage
     for finding, evidence in triage_findings(run.triage):
         yield "\n  | ".join([finding, *evidence])
-    if run.triage.reference_busbw:
-        yield f"a usual pair reaches {run.triage.reference_busbw:.4g} GB/s"
+    yield from triage_remarks(run.triage)
     if run.triage.untested_links:
         links = counted(run.triage.untested_links, "link")
         yield f"{links} not timed ({folder / 'untested-links'}); --all-pairs covers them"

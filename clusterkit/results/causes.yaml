@@ -324,6 +324,9 @@ wrong-results:
 low-bandwidth:
   meaning: the result is correct, but slower than expected
   advice: Run `doctor` for silent fallbacks and `triage` for a slow host or link.
+packet-loss:
+  meaning: packets were lost on the way
+  advice: Read the error counters of the NIC and of its switch port, and try another cable.
 hang:
   meaning: the output stopped, with no error
   signs: [[Test timeout (, 'Test timeout \(\d+s\)']]

@@ -8,14 +8,12 @@ from clusterkit.hosts.names import fold
 from clusterkit.plans.model import Case, Expect
 from clusterkit.plans.sweep import parse_size
 from clusterkit.results.ceiling import Ceiling
+from clusterkit.results.counters import Counters
 from clusterkit.results.judge import Finding, slow_path, used_tcp
 from clusterkit.results.log import Output
 from clusterkit.results.metrics import Metric
 from clusterkit.results.table import Row
 from clusterkit.secrets import mask
-
-Counters = Mapping[str, Mapping[str, float]]
-"""For each host, how much each NIC counter rose, over all its NICs."""
 
 _SENT = ("port_xmit_data", "tx_rdma_ucast_bytes", "tx_bytes", "rdma_write_bytes")
 

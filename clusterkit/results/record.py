@@ -21,6 +21,7 @@ from clusterkit.results.ceiling import Ceiling
 from clusterkit.results.judge import Finding
 from clusterkit.results.metrics import Metric, worst_by_name
 from clusterkit.results.table import Row
+from clusterkit.results.triage import TriageRecord
 from clusterkit.secrets import mask
 
 FORMAT = 1
@@ -146,32 +147,6 @@ class BuildRecord(Struct, kw_only=True):
     only_funcs: str | None = None
 
 
-class GroupResult(Struct):
-    round: int
-    hosts: list[str]
-    busbw: float | None
-    good: bool
-    note: str = ""
-
-
-class TriageRecord(Struct, kw_only=True):
-    bad_hosts: list[str] = []
-    bad_links: list[tuple[str, str]] = []
-    rounds: int = 0
-    suspects: list[str] = []
-    untested_hosts: list[str] = []
-    untested_links: int = 0
-    bad_rails: dict[str, list[str]] = {}
-    fleet_problem: str | None = None
-    reference_busbw: float | None = None
-    reasons: dict[str, str] = {}
-    groups: list[GroupResult] = []
-
-    @property
-    def healthy(self) -> bool:
-        return not any(_triage_reasons(self))
-
-
 class SizeChange(Struct):
     size: int
     before_us: float
@@ -251,6 +226,8 @@ class Run(Struct, kw_only=True):
 
     def decide(self) -> None:
         """Work out the verdict. The exit status and every report only show it."""
+        if self.triage:
+            self.triage.decide()
         self.reasons = list(_triage_reasons(self.triage) if self.triage else _run_reasons(self))
         self.verdict = "fail" if self.reasons else "pass"
         self.bad_hosts = list(self.triage.bad_hosts) if self.triage else sorted(self.blamed_hosts())
@@ -294,14 +271,7 @@ def _run_reasons(run: Run) -> Iterator[Reason]:
 
 
 def _triage_reasons(found: TriageRecord) -> Iterator[Reason]:
-    for host in found.bad_hosts:
-        yield Reason("triage", f"bad host {host}", found.reasons.get(host, ""))
-    for first, second in found.bad_links:
-        yield Reason("triage", f"bad link {first} - {second}", "both are good beside other hosts")
-    for host in found.untested_hosts:
-        yield Reason("triage", f"{host} was not tested", found.reasons.get(host, ""))
-    if found.fleet_problem:
-        yield Reason("triage", "the fleet", found.fleet_problem)
+    return (Reason("triage", subject, text) for subject, text in (*found.faults(), *found.open_questions()))
 
 
 def now() -> str:

@@ -57,7 +57,7 @@ class Export:
                 raise InputError(f"{case.title}: an export cannot look at the hosts; give their names under `site`")
             if ":" in case.args:
                 raise InputError(f"{case.title}: a plain mpirun line cannot pass the argument ':'")
-            if case.covers_hosts or case.duration:
+            if case.covers_hosts or case.duration or case.within or case.across:
                 raise InputError(f"{case.title}: an export runs a case once, on one group; leave it out with --case")
             if case.requirements:
                 raise InputError(f"{case.title}: an export cannot install its requirements; use a `setup` step")

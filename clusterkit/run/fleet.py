@@ -15,11 +15,13 @@ from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.fanout import ConcurrencyLimit, together
 from clusterkit.results import relative
 from clusterkit.results.metrics import Metric
-from clusterkit.results.record import CaseResult, TriageRecord
+from clusterkit.results.record import CaseResult
+from clusterkit.results.triage import TriageRecord
 from clusterkit.run import groups
 from clusterkit.run.executor import blank_result
 from clusterkit.run.repetition import Repetitions
-from clusterkit.run.search import Group, Search
+from clusterkit.run.topology import Topology
+from clusterkit.search import Group, Outcome, Search, Trial
 from clusterkit.workloads import workload_of
 
 
@@ -33,12 +35,13 @@ class FleetRun:
         cluster: Cluster,
         repeat: Callable[[Case, Sequence[Node], Path], Repetitions],
         case: Case,
+        topology: Topology,
         nodes: Sequence[Node],
         logs: Path,
         say: Callable[[str], None],
     ) -> None:
         """`case` is sized for its smallest group."""
-        self._cluster, self._repeat = cluster, repeat
+        self._cluster, self._repeat, self._topology = cluster, repeat, topology
         self._case, self._logs, self._say = case, logs, say
         self._nodes = {node.name: node for node in nodes}
         self._usual_of_pairs: list[Metric] | None = None
@@ -47,36 +50,53 @@ class FleetRun:
         """Return each group's result. If that is cut short, return the failures and one result for what is owed."""
         results: list[CaseResult] = []
         done = 0
-        while size := next((size for size in groups.sizes(self._case, len(self._hosts(results))) if size > done), 0):
-            hosts, done = self._hosts(results), size
-            if len(hosts) < max(size, self._case.nodes):
-                break
-            results += self._cover(hosts, size)
+        while size := self._next_size(self._hosts(results), done):
+            pools, done = self._topology.pools(self._hosts(results), size), size
+            results += self._cover([pool for pool in pools if len(pool) >= size], size)
+            results += [self._skipped(pool) for pool in pools if len(pool) < size == self._case.nodes]
             if unfinished := next((result for result in results if result.status == "not-run"), None):
                 owed = replace(blank_result(self._case), summary=unfinished.summary)
                 return [*(result for result in results if result.has_failed), owed]
         return results or [replace(blank_result(self._case), summary="its hosts were lost")]
+
+    def _next_size(self, hosts: list[str], done: int) -> int:
+        most = max(map(len, self._topology.pools(hosts, 1)), default=0)
+        return next(
+            (size for size in groups.sizes(self._case, most) if done < size <= most and size >= self._case.nodes), 0
+        )
+
+    def _skipped(self, hosts: list[str]) -> CaseResult:
+        result = blank_result(self._case)
+        result.status, result.excused, result.summary = "skip", self._case.allow_skip, self._topology.lack()
+        result.hosts, result.group_of, result.name = hosts, self._case.name, f"{self._case.name}[{fold(hosts)}]"
+        return result
 
     def _hosts(self, results: Sequence[CaseResult]) -> list[str]:
         """List those that are still worth testing: a bad host would only spoil a larger group."""
         left_out = {*self._cluster.dropped, *(host for result in results for host in result.blamed)}
         return [host for host in self._nodes if host not in left_out]
 
-    def _cover(self, hosts: list[str], size: int) -> list[CaseResult]:
-        whole = groups.whole_groups(hosts, size)
-        self._say(f"{counted(len(whole), 'group')} of {counted(size, 'host')} on {fold(hosts)}")
-        runs = [self._repetitions(group, self._logs) for group in whole]
-        if self._case.duration and (last := groups.last_group(hosts, size, whole[-1])):
-            runs.append(self._repetitions(last, self._logs))
-            runs[-2].turns = runs[-1].turns = ConcurrencyLimit(1, patience=threading.TIMEOUT_MAX / 2)
+    def _cover(self, pools: list[list[str]], size: int) -> list[CaseResult]:
+        whole = [groups.whole_groups(pool, size) for pool in pools]
+        hosts = fold(itertools.chain(*pools))
+        self._say(f"{counted(sum(map(len, whole)), 'group')} of {counted(size, 'host')} on {hosts}")
+        runs = []
+        for pool, own in zip(pools, whole, strict=True):
+            runs += [self._repetitions(group, self._logs) for group in own]
+            if self._case.duration and (last := groups.last_group(pool, size, own[-1])):
+                runs.append(self._repetitions(last, self._logs))
+                runs[-2].turns = runs[-1].turns = ConcurrencyLimit(1, patience=threading.TIMEOUT_MAX / 2)
         results = _all_at_once([each.run for each in runs])
-        if not self._case.duration and (last := groups.last_group(hosts, size, _hosts_of(results, passed=True))):
-            runs.append(self._repetitions(last, self._logs))
-            results.append(runs[-1].run())
+        if not self._case.duration:
+            proven = _hosts_of(results, passed=True)
+            lasts = (groups.last_group(pool, size, [host for host in proven if host in pool]) for pool in pools)
+            runs += [self._repetitions(last, self._logs) for last in lasts if last]
+            results += _all_at_once([each.run for each in runs[len(results) :]])
         usual = relative.medians(results)
         self._usual_of_pairs = usual if size == 2 else self._usual_of_pairs
         for each, result in zip(runs, results, strict=True):
             each.conclude(result, usual)
+            result.untested += filter(None, [self._topology.misfit(result.hosts)])
             result.group_of, result.name = self._case.name, f"{self._case.name}[{fold(result.hosts)}]"
         if all(result.status != "not-run" for result in results):
             self._blame(results, size)
@@ -111,10 +131,10 @@ class FleetRun:
             for result in failures:
                 _note_search(result, found)
 
-    def _measure(self, number: int, tested: Sequence[Group]) -> list[float | None]:
+    def _measure(self, number: int, trials: Sequence[Trial]) -> list[Outcome]:
         """Score each pass alike: the case's own thresholds say what is too slow."""
         logs = self._logs / f"search-{number}"
-        parts = [self._parts(group) for group in tested]
+        parts = [self._parts(trial.hosts) for trial in trials]
         runs = {part: self._repetitions(part, logs) for each in parts for part in each}
         results: dict[Group, CaseResult] = {}
         for turn in itertools.zip_longest(*parts):
@@ -126,7 +146,7 @@ class FleetRun:
             runs[part].conclude(results[part], self._usual_of_pairs)
         if not all(result.status == "pass" or result.has_failed for result in results.values()):
             raise _CutShort
-        return [1.0 if all(results[part].status == "pass" for part in each) else None for each in parts]
+        return [Outcome(1 if all(results[part].status == "pass" for part in each) else None) for each in parts]
 
     def _parts(self, group: Group) -> list[Group]:
         """Split a larger group into pairs, for a client and a server."""
@@ -149,7 +169,9 @@ def _note_search(result: CaseResult, found: TriageRecord) -> None:
     links = [link for link in found.bad_links if set(link) <= set(result.hosts)]
     result.evidence += [f"{host}: {found.reasons[host]}" for host in result.bad_hosts]
     result.evidence += [f"bad link {first} - {second}: both are good beside other hosts" for first, second in links]
-    if not (result.bad_hosts or links):
+    apart = [fold(hosts) for hosts in found.bad_groups if not set(hosts).isdisjoint(result.hosts)]
+    result.evidence += [f"bad group {hosts}: {found.reasons[hosts]}" for hosts in apart]
+    if not (result.bad_hosts or links or apart):
         result.evidence.append("further tests, in other groups, singled out no host")
     elif result.host not in result.bad_hosts:  # the log may have named a victim
         result.host = result.bad_hosts[0] if len(result.bad_hosts) == 1 else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from clusterkit.plans.model import Case
-from clusterkit.run.search import Group
+from clusterkit.search import Group
 
 
 def sizes(case: Case, hosts: int) -> Iterator[int]:

@@ -40,7 +40,7 @@ _DISK_FULL = (os.strerror(errno.ENOSPC), "quota")  # as the host's tools say it
 class PlacedCase:
     workload: Workload
     nodes: Sequence[Node]
-    jobs: Mapping[str, Job]  # by host: they differ only in paths
+    jobs: Mapping[str, Job]  # by host: they differ only in paths, and in triage's choice of NIC
     launcher: Launcher
     records_libraries: bool
 

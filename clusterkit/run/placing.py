@@ -67,6 +67,8 @@ class Placer:
             server, rails = placement.addresses[0], self._readiness.rails(case)
             paths = {name: dataclasses.replace(each, server=server, rails=rails) for name, each in paths.items()}
         jobs = {name: workload.job(each) for name, each in paths.items()}
+        for name, own in case.env_by_host.items():
+            jobs[name] = dataclasses.replace(jobs[name], env={**jobs[name].env, **own})
         launcher = launchers.choose(jobs[head.name], placement)
         # In a container, MPI's process interface may not match Slurm's, so there mpirun is the safe way.
         if isinstance(allocation := self._cluster.scheduler, SlurmJob) and not case.image:

@@ -18,6 +18,7 @@ from clusterkit.remote.fanout import fan_out
 from clusterkit.results.judge import Finding
 from clusterkit.run import preflight
 from clusterkit.run.detection import detect
+from clusterkit.run.topology import Topology
 from clusterkit.workloads import workload_of
 
 
@@ -35,6 +36,7 @@ class Readiness:
         """Refuse now what no case could survive."""
         for case in cases:
             workload_of(case).check()
+            self.topology(case)
         for image in dict.fromkeys(case.image for case in cases):
             nodes = self._deployment.nodes(image, need_gpus=True)
             self._deployment.require_one_image(image)
@@ -64,6 +66,12 @@ class Readiness:
                     raise self._with_origin(error, case, f"env.OMPI_MCA_{INCLUDE}") from None
                 raise self._with_origin(error, case, "mpi_args" if INCLUDE in settings else "interface") from None
         return self._networks[key]
+
+    def topology(self, case: Case) -> Topology:
+        try:
+            return Topology(case, self._deployment.cluster.labels if case.within or case.across else {})
+        except InputError as error:
+            raise InputError(f"{case.title}: {error}") from None
 
     def rails(self, case: Case) -> list[str]:
         """List the fabric's ports as DEVICE:PORT. They are the fullest host's, so that one which lacks any fails."""

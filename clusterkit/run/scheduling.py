@@ -72,8 +72,16 @@ class CaseScheduler:
         alone = options.serial or case.covers_hosts or (workload_of(case).is_benchmark and not options.parallel)
 
         def fitted() -> tuple[Case, str | None]:
-            found = size_on(case, executor.readiness.nodes(case.image), rehearsal=executor.plan.rehearsal)
-            return found, executor.ended or lack_of_room(found, [host.slots for host in executor.cluster.live])
+            nodes = executor.readiness.nodes(case.image)
+            found = size_on(case, nodes, rehearsal=executor.plan.rehearsal)
+            problem = executor.ended or lack_of_room(found, [host.slots for host in executor.cluster.live])
+            if not (problem or chosen(found, with_slots_for(found, nodes))):
+                problem = executor.readiness.topology(found).lack()
+            return found, problem
+
+        def chosen(found: Case, nodes: list[Node]) -> list[Node]:
+            by_name = {node.name: node for node in nodes}
+            return [by_name[name] for name in executor.readiness.topology(found).choose(list(by_name)) or []]
 
         def free_nodes(found: Case) -> list[Node]:
             fitting = with_slots_for(found, executor.readiness.nodes(case.image))
@@ -82,7 +90,7 @@ class CaseScheduler:
         def can_decide() -> bool:
             found, problem = fitted()
             in_the_way = self._taken and (alone or self._alone)
-            return bool(problem) or (not in_the_way and len(free_nodes(found)) >= found.nodes)
+            return bool(problem) or (not in_the_way and bool(chosen(found, free_nodes(found))))
 
         with self._changed:
             self._wait_until(can_decide)
@@ -90,11 +98,7 @@ class CaseScheduler:
             if problem:
                 self._pass_over(index, found, problem)
                 return
-            nodes = (
-                self._worth_covering(found, free_nodes(found))
-                if case.covers_hosts
-                else free_nodes(found)[: found.nodes]
-            )
+            nodes = (self._worth_covering if case.covers_hosts else chosen)(found, free_nodes(found))
             if len(nodes) < found.nodes:
                 self._pass_over(index, found, "too few hosts are left that no case has blamed")
                 return
@@ -140,7 +144,9 @@ class CaseScheduler:
         logs, say = self._folder / "logs" / f"{index + 1:03}-{slug(case.name, 60)}", partial(self._say, index, case)
         repeat = partial(Repetitions, self._executor, self._options, self._folder)
         if case.covers_hosts:
-            return FleetRun(self._executor.cluster, repeat, case, nodes, logs, say).run()
+            return FleetRun(
+                self._executor.cluster, repeat, case, self._executor.readiness.topology(case), nodes, logs, say
+            ).run()
         say(f"{counted(case.ranks, 'rank')} on {fold(node.name for node in nodes)}")
         repetitions = repeat(case, nodes, logs)
         result = repetitions.run()

@@ -48,7 +48,7 @@ def rank_script(job: Job, rank_variable: str, before: str) -> str:
 
 def counters_script(case: Case, *, has_rdma: bool) -> str:
     wanted = [rdma.COUNTERS] if has_rdma else []
-    if case.duration or (case.expect and case.expect.counters):
+    if case.reads_counters or case.duration or (case.expect and case.expect.counters):
         wanted.append(rdma.NET_COUNTERS)
     return "; ".join(wanted) or ":"
 

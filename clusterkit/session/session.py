@@ -224,11 +224,17 @@ class Session:
         timeout: int | None = None,
         line_gbps: float | None = None,
         out: str | None = None,
+        *,
+        uplink_gbps: float | None = None,
+        by: str | None = None,
+        duration: int | None = None,
     ) -> "Run":
         from clusterkit.results.record import require_unused
         from clusterkit.run import recording
         from clusterkit.run.executor import CaseExecutor
-        from clusterkit.triage.rounds import Triage, triage_plan
+        from clusterkit.triage.choice import triage_plan
+        from clusterkit.triage.options import TriageOptions
+        from clusterkit.triage.rounds import Triage, racks_of
 
         if out:
             require_unused(out)
@@ -237,13 +243,15 @@ class Session:
         self.let_go()
         with self._provided(skip_busy=not self.options.wait):
             executor = CaseExecutor(self.deployment, self.builds, self.readiness)
+            racks_of(self.cluster.labels, by)  # to refuse a wrong label before a folder is made
             executor.check(self.plan.cases[:1])
             self._avoid_busy_gpus(force=False)
             run = recording.new_record(executor, [], self.options.recorded())
             run.hosts = recording.host_records(self.readiness.nodes(self.plan.cases[0].image))
             with recording.new_folder("triage", out) as folder:
                 self.last_run = run, folder
-                Triage(executor, run, folder, timeout, line_gbps).run(all_pairs=all_pairs)
+                options = TriageOptions(all_pairs, timeout, line_gbps, uplink_gbps, by, duration)
+                Triage(executor, run, folder, options).run()
         return run
 
     def teardown(self) -> None:

@@ -203,6 +203,9 @@ def collect(chain: Chain, out: str | None = None, run: str | None = None) -> Non
     all_pairs="Test every link, in about one round a host.",
     timeout="Seconds that one test may take.",
     line_gbps="The rate of one link in Gb/s, where the hosts do not tell it.",
+    uplink_gbps="What a rack's uplink should carry in Gb/s, where there are too few racks to compare.",
+    by="The hosts' label that names their racks, or none (default: switch, leaf, block or rack, if they have one).",
+    duration="Keep testing for this many seconds, to catch a fault that comes and goes.",
     out="The run's folder (default: a new one under ./runs).",
 )
 def triage(
@@ -210,16 +213,27 @@ def triage(
     all_pairs: bool = False,
     timeout: str | None = None,
     line_gbps: str | None = None,
+    uplink_gbps: str | None = None,
+    by: str | None = None,
+    duration: str | None = None,
     out: str | None = None,
 ) -> None:
-    """Find slow, failing or hanging hosts and links, with real collectives.
+    """Find the slow, failing or hanging hosts, NICs, links and racks, with real collectives.
 
     Example: ckit triage --hosts 'gpu[001-128]'
     """
     from clusterkit.tasks.results import conclude
 
     with conclude(chain):
-        chain.session.triage(all_pairs, whole_number(timeout, "timeout"), positive_number(line_gbps, "line-gbps"), out)
+        chain.session.triage(
+            all_pairs,
+            whole_number(timeout, "timeout"),
+            positive_number(line_gbps, "line-gbps"),
+            out,
+            uplink_gbps=positive_number(uplink_gbps, "uplink-gbps"),
+            by=by,
+            duration=whole_number(duration, "duration"),
+        )
 
 
 @task()

@@ -19,7 +19,7 @@ from clusterkit.results.expect import missed_ceiling
 from clusterkit.results.record import CaseResult
 from clusterkit.run.case_result import fill_result
 from clusterkit.run.evidence import LOG, CaseHost, Evidence, Observed
-from clusterkit.triage.rounds import triage_plan
+from clusterkit.triage.choice import triage_plan
 from clusterkit.workloads import Rank, workload_of
 
 PATHS = HostPaths({"dir.logs": "/tmp/logs", "dir.work": "/work"})
