@@ -19,6 +19,7 @@ _WORD = re.compile(r"(?:\[[^\]]*\]|[^\s,])+")
 _ENTRY = re.compile(r"(?:(?P<user>\w[\w.@\\-]*)@)?(?P<host>.+?)(?::(?P<number>\d+))?", re.ASCII)
 _HOSTNAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _LABEL = re.compile(r"[A-Za-z][\w./-]*", re.ASCII)
+_LOGIN_SETTING = re.compile(r"ansible_.*|.*(pass|secret|token|identity).*|host(name)?|addr(ess)?|ip|key", re.IGNORECASE)
 _LOGIN = re.compile(r"[a-z_][a-z0-9_-]*[a-z]")
 
 
@@ -92,7 +93,7 @@ def _check_label(key: str, value: str) -> None:
 
     if (
         not _LABEL.fullmatch(key)
-        or key.startswith("ansible_")
+        or _LOGIN_SETTING.fullmatch(key)
         or difflib.get_close_matches(key.lower(), _KEYS, cutoff=0.75)
     ):
         raise InputError(f"unknown option {key!r}; {suggestion(key, _KEYS)}")

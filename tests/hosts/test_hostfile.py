@@ -39,6 +39,9 @@ def test_each_dialect_is_read(text, hosts):
     ("text", "message"),
     [
         ("a\nb slot=8", "hosts:2: unknown option 'slot'; did you mean 'slots'"),
+        ("a hostname=10.0.0.1", "unknown option 'hostname'"),
+        ("a rack=", "the label rack has no value"),
+        ("a rack=1\na rack=2", "hosts:2: a is listed with two values of one label"),
         ("a slots=many", "hosts:1: slots must be a number"),
         ("-oProxyCommand", "is not a host name"),
         ("a;b", "is not a host name"),

@@ -2,6 +2,10 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
+from tests.support.cli import wait_for
+
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -58,9 +62,25 @@ def test_down_removes_all_even_after_a_crash(labs, ckit):
     assert not Path(f"/proc/{keeper}/ns/net").exists()
 
 
+@pytest.mark.waits
+def test_a_flapping_node_recovers_by_itself_and_is_healed(lab, ckit):
+    def shown():
+        return subprocess.check_output(
+            ["tc", "-n", lab.layout.namespace("switch"), "class", "show", "dev", "node02"], text=True
+        )
+
+    ckit("lab.fault", "--kind", "flap", "--node", "node[01-02]")
+    wait_for(lambda: "rate 20Mbit" in shown())
+    wait_for(lambda: "rate 100Gbit" in shown())
+    ckit("lab.heal")
+    assert shown() == subprocess.check_output(["ip", "netns", "pids", lab.layout.namespace("switch")], text=True) == ""
+
+
 def test_bad_requests_are_refused(lab, ckit):
     assert "not a rate" in ckit("lab.up", "--link-rate", "fast", status=1).err
     assert "not a user name" in ckit("lab.up", "--user", "a:b", status=1).err
     assert "whole number" in ckit("lab.up", "--nodes", "x", status=1).err
     assert "did you mean 'freeze'" in ckit("lab.fault", "--kind", "freze", "--node", "node01", status=1).err
+    assert "--racks" in ckit("lab.fault", "--kind", "uplink", "--node", "node01", status=1).err
+    assert "such as 2%" in ckit("lab.fault", "--kind", "loss", "--node", "node01", "--rate", "2", status=1).err
     assert lab.layout.hostfile.exists()

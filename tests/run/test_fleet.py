@@ -166,3 +166,26 @@ def test_the_settings_are_written_back_and_not_exported(ckit):
     assert first == second and first[1]["name"] == "c[nodes=groups of 4]"
     assert "min_of_median" in Path("again.yaml").read_text() and r"rate (\S+)" in Path("again.yaml").read_text()
     assert "once, on one group" in ckit("export", "--plan", plan, "--to", "sh", status=1).err
+
+
+def test_cases_are_placed_within_racks_and_across_them(lab, ckit):
+    Path("racks").write_text("node01 rack=a\nnode[02-04] rack=b")
+    hosts = ("--hosts", "racks", "--ssh-config", lab.layout.ssh_config)
+    cases = [
+        sh("in", ":", nodes=2, within="rack"),
+        sh("out", ":", nodes=2, across="rack"),
+        sh("big", ":", nodes=4, within="rack"),
+        sh("pairs", ":", nodes="pairs", within="rack"),
+        sh("far", ":", nodes="pairs", across="rack"),
+    ]
+    done = run(ckit, *cases, words=hosts)
+    assert [(case["status"], "".join(host[-1] for host in case["hosts"])) for case in done.json["cases"]] == [
+        *(("pass", "23"), ("pass", "12"), ("skip", "")),
+        *(("pass", "23"), ("pass", "34"), ("skip", "1")),
+        *(("pass", "13"), ("pass", "24")),
+    ]
+    assert done.json["cases"][-1]["untested"] == ["the way between groups, since its hosts have one rack"]
+    assert (
+        "no host has the label 'row'"
+        in ckit("run", "--plan", write_plan(sh("c", ":", within="row")), *hosts, status=1).err
+    )

@@ -29,7 +29,9 @@ def cluster(started, monkeypatch):
 
 def test_smoke_and_the_on_call_tools_work_across_two_pods(ckit):
     odd = sh("blame", '[ "$(hostname)" = node01 ]')
-    plan = ("--plan", write_plan(odd, extends="smoke", container=CONTAINER), *HOSTS)
+    for node in WORKERS:
+        kubectl("label", "node", node, f"topology.kubernetes.io/rack=rack-of-{node}")
+    plan = ("--plan", write_plan(odd | {"across": "rack"}, extends="smoke", container=CONTAINER), *HOSTS)
     cases = ckit("deploy", "build", "run", *plan, "--json", status=2).json["cases"]
     assert [(case["status"], case["hosts"]) for case in cases[:6]] == [("pass", WORKERS)] * 6
     assert cases[6]["host"] == "node02"

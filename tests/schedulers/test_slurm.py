@@ -79,6 +79,14 @@ def test_doctor_runs_and_triage_finds_a_slow_node(lab, ckit):
     assert ckit("doctor", "triage", "--hosts", "slurm:main,nodes=3", "--json", status=2).json["bad_hosts"] == ["node02"]
 
 
+def test_hosts_get_their_switches_from_slurm(lab, ckit):
+    plan = write_plan(sh("c", ":", nodes=2, across="switch"))
+    assert ckit("run", "--plan", plan, "--hosts", "slurm:wide,nodes=4", "--json").cases["c"]["hosts"] == [
+        "node01",
+        "node04",
+    ]
+
+
 def test_a_pending_job_says_why_and_is_withdrawn(lab, ckit):
     slurm("salloc", "--no-shell", "-N3", "--exclusive")
     waiting = ckit.start("exec", "hostname", "--hosts", "slurm:main,nodes=2")

@@ -21,6 +21,7 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 SlurmdParameters=config_overrides
 GresTypes=gpu
+TopologyPlugin=topology/tree
 ReturnToService=2
 KillWait=2
 SchedulerParameters=batch_sched_delay=0
@@ -60,6 +61,9 @@ def start(lab):
         CONFIG.format(folder=folder, controller=controller, address=address, nodes=nodes, main=main)
     )
     (folder / "gres.conf").write_text("Name=gpu File=/dev/gpu[0-1]\n")
+    others = ",".join(name for name, _ in workers[3:])
+    leaves = f"SwitchName=leaf1 Nodes={main}\nSwitchName=leaf2 Nodes={others}\nSwitchName=top Switches=leaf[1-2]\n"
+    (folder / "topology.conf").write_text(leaves if others else leaves.partition("\n")[0])
     (folder / "key").write_bytes(os.urandom(128))
     for name in ("salloc", "sbatch", "srun"):
         (folder / "bin" / name).write_text(AS_THE_USER.format(etc=lab.layout.folder / "etc", user=lab.USER))

@@ -27,19 +27,19 @@ def test_a_healthy_lab_raises_no_alarm_and_is_near_its_ceiling(lab, ckit):
 @pytest.mark.parametrize(
     ("kind", "node", "peer"),
     [
-        ("slow", "node03", None),
+        ("loss", "node03", None),
         ("cut", "node03", None),
         ("down", "node01", None),
-        ("freeze", "node08", None),
-        ("slow", "node04", "node05"),
-        ("cut", "node03", "node07"),
+        ("freeze", "node04", None),
+        ("slow", "node02", "node03"),
+        ("cut", "node01", "node03"),
     ],
 )
 def test_each_fault_is_named_exactly(lab, ckit, kind, node, peer):
     ckit("lab.fault", "--kind", kind, "--node", node, *(["--peer", peer] if peer else []))
-    found = ckit("triage", "--json", "--out", "out", "--timeout", "7", status=2).json
+    found = ckit("triage", "--json", "--out", "out", "--timeout", "4", "--exclude", "node[05-08]", status=2).json
     assert (found["bad_hosts"], found["bad_links"]) == (([], [[node, peer]]) if peer else ([node], []))
-    assert found["rounds"] <= (7 if peer else 3)
+    assert found["verdict"] == "faulty" and found["rounds"] <= (7 if peer else 4)
     assert Path("out/slurm-exclude").read_text() == f"{peer or node}\n"
 
 
@@ -69,3 +69,15 @@ def test_compare_catches_a_slowed_link_and_not_a_healthy_repeat(lab, ckit):
     assert ckit("compare", "runs/base/run.json", "latest", "--json", status=2).json["cases"][0]["verdict"] == "slower"
     assert ckit("compare", "latest", "base", "--json").json["cases"][0]["verdict"] == "faster"
     assert len(ckit("runs", "--case", "all_*", "--json").json["runs"]) == 4
+
+
+def test_a_half_dead_uplink_and_a_slow_nic_are_named_together(labs, ckit):
+    labs.fresh(1)
+    ckit("lab.up", "--nodes", 6, "--racks", 3, "--nics", 2, "--link-rate", "100mbit")
+    ckit("lab.fault", "--kind", "uplink", "--node", "node03", "--rate", "100mbit")
+    ckit("lab.fault", "--kind", "slow", "--node", "node06", "--nic", "eth1")
+    found = ckit("triage", "--json", "--out", "out", status=2).json
+    assert (found["bad_groups"], found["bad_rails"]) == ([["node03", "node04"]], {"node06": ["eth1"]})
+    assert Path("out/good-hosts").read_text() == "node01 rack=rack1\nnode02 rack=rack1\nnode05 rack=rack3\n"
+    page = Path("out/report.html").read_text()
+    assert page.index("bad group node[03-04]: the uplink of rack2") < page.index("rack2 node03")
