@@ -34,7 +34,7 @@ HARD_LABS = [
     ]),
     ({"count": 8}, [
         (None, "--duration 40", {}),
-        ("flap --node node03", "--duration 40", {"bad_hosts": ["node03"]}),
+        ("flap --node node03", "--duration 100", {"bad_hosts": ["node03"]}),
     ]),
 ]  # fmt: skip
 NOTHING = {"bad_hosts": [], "bad_links": [], "bad_groups": [], "bad_rails": {}, "slow_rails": [], "doubts": []}

@@ -80,14 +80,19 @@ class Search:
         watched: list[GroupResult] = []
         bad_links = set(map(frozenset, self.record.bad_links))
         cut_links = bad_links - {frozenset(result.hosts) for result in self.record.groups if result.busbw}
-        for turn in itertools.count():
+        bad_rounds = 0
+        for number in itertools.count():
+            # A fault with a steady beat could meet the same neighbour each time, and pass for a bad link.
+            turn = number + bad_rounds // 2
             pairs = [
                 pair for hosts in circles for pair in in_pairs(hosts[turn % len(hosts) :] + hosts[: turn % len(hosts)])
             ]
             pairs = [pair for pair in pairs if frozenset(pair) not in cut_links]
             if not (pairs and goes_on()):
                 break
-            watched += self._ledger.run_round(pairs)
+            results = self._ledger.run_round(pairs)
+            bad_rounds += not all(result.good for result in results)
+            watched += results
         return [result for result in watched if frozenset(result.hosts) not in bad_links]
 
     def _weigh(self, earlier: Callable[[], Iterable[GroupResult]], watched: Sequence[GroupResult]) -> None:

@@ -39,8 +39,9 @@ def test_slurms_lowest_switches_and_blocks_are_labels():
     shown = """SwitchName=s0 Level=0 LinkSpeed=1 Nodes=gpu[1-2],login
 SwitchName=top Level=1 LinkSpeed=1 Nodes=gpu[1-3],login Switches=s[0-1]
 BlockName=b1 BlockIndex=0 Nodes=gpu3 BlockSize=1"""
-    assert from_slurm_topology(shown) == dict.fromkeys(["gpu1", "gpu2", "login"], {"switch": "s0"}) | {
-        "gpu3": {"block": "b1"}
+    assert from_slurm_topology(shown) == {
+        **{host: {"switch": "s0"} for host in ("gpu1", "gpu2", "login")},
+        "gpu3": {"block": "b1"},
     }
 
 

@@ -180,7 +180,7 @@ def test_cases_are_placed_within_racks_and_across_them(lab, ckit):
     ]
     done = run(ckit, *cases, words=hosts)
     assert [(case["status"], "".join(host[-1] for host in case["hosts"])) for case in done.json["cases"]] == [
-        *(("pass", "23"), ("pass", "12"), ("skip", "")),
+        *(("pass", "23"), ("pass", "14"), ("skip", "")),  # side by side
         *(("pass", "23"), ("pass", "34"), ("skip", "1")),
         *(("pass", "13"), ("pass", "24")),
     ]

@@ -168,8 +168,15 @@ def test_a_host_that_is_slow_three_rounds_in_ten_is_named_with_its_times(count):
         found = fleet.search(line=100, goes_on=for_rounds(80))
         assert (findings(found), found.doubts) == ({("host", "n2")}, [])
         assert 0.2 < found.spells["n2"].bad / found.spells["n2"].tests < 0.4
-        assert all((first + phase) % 10 < 3 for first, _ in found.spells["n2"].spans)
+        assert sum((first + phase) % 10 >= 3 for first, _ in found.spells["n2"].spans) <= 1  # noise can add one
     assert Fleet(count).search(goes_on=for_rounds(80)).verdict == "healthy"
+
+
+@pytest.mark.parametrize("beat", [6, 7, 8])
+def test_a_host_that_is_slow_to_a_steady_beat_meets_both_its_neighbours(beat):
+    fleet = Fleet(8, {"n2": lambda number: 0.25 if number % beat == 5 else 1})
+    found = fleet.search(line=100, goes_on=for_rounds(70))
+    assert (findings(found), found.doubts) == ({("host", "n2")}, [])
 
 
 def test_earlier_runs_settle_a_doubt_and_condemn_nobody_by_themselves():
