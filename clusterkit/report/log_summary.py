@@ -6,12 +6,16 @@ from clusterkit.console import counted, size_text
 from clusterkit.results.explain import Explanation
 from clusterkit.results.metrics import worst_by_name
 
+_OWNERS = {"job": "the job or its set-up", "hardware": "the hardware", "either": "the hardware or the job"}
+
 
 def explanation_lines(found: Explanation) -> Iterator[str]:
-    blame = f" on {found.host}" if found.host else ""
-    yield f"{found.source}: {found.status.upper()}" + (
-        f": {found.cause}{blame}: {found.summary}" if found.cause else ""
-    )
+    blame = ("" if found.rank is None else f" in rank {found.rank}") + (f" on {found.host}" if found.host else "")
+    verdict = f"{found.source}: {found.status.upper()}"
+    if found.cause:
+        yield f"{verdict}: {found.cause}{blame}: {found.summary}"
+    else:
+        yield f"{verdict}: {found.summary}" if found.status == "unknown" else verdict
     if found.rows:
         figures = [counted(found.rows, "row"), *([counted(found.ranks, "rank")] if found.ranks else [])]
         figures += [f"peak busbw {found.peak_busbw:g} GB/s" + (" (CPU)" if found.device == "cpu" else "")]
@@ -33,3 +37,5 @@ def explanation_lines(found: Explanation) -> Iterator[str]:
     yield from (f"  | {line}" for line in found.evidence)
     if found.advice:
         yield f"  {found.advice}"
+    if found.fault:
+        yield f"  the fault lies with {_OWNERS[found.fault]}" + (f"; next: {found.next}" if found.next else "")

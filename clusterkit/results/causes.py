@@ -16,6 +16,7 @@ class Cause(msgspec.Struct, forbid_unknown_fields=True):
     signs: list[str | tuple[str, str]] = []
     weight: float = 2
     blame: Literal["reporter", "named"] = "reporter"
+    fault: Literal["job", "hardware", "either"] = "job"
     finishes: bool = False
     leads_to: list[str] = []
     fatal: bool = False

@@ -2,9 +2,10 @@
 
 import gzip
 import re
+import shlex
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from io import BufferedReader
@@ -16,7 +17,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from clusterkit.errors import InputError
-from clusterkit.results import json_report, record, tools
+from clusterkit.results import culprit, flight_recorder, json_report, record, tools
+from clusterkit.results.causes import causes
 from clusterkit.results.ceiling import Ceiling, Hardware, beyond_hardware, dips, for_measured_group, grade
 from clusterkit.results.judge import (
     Finding,
@@ -29,10 +31,12 @@ from clusterkit.results.judge import (
 )
 from clusterkit.results.log import LogReader, Output
 from clusterkit.results.metrics import Metric
+from clusterkit.results.origin import Origin
 from clusterkit.results.tools.base import ToolReport
 from clusterkit.secrets import mask
 
 _CHUNK = 1 << 21
+_MOST_FILES = 50_000
 _GPUS_IN_A_RACK = 72
 
 
@@ -44,6 +48,9 @@ class Explanation(Struct, kw_only=True):
     avg_busbw: float | None
     cause: str | None = None
     host: str | None = None
+    rank: int | None = None
+    fault: str | None = None  # whose it is: job, hardware or either
+    next: str = ""  # the command to run
     source: str = ""
     summary: str = ""
     evidence: list[str] = []
@@ -97,11 +104,36 @@ def _chunks(name: str | Path) -> Iterator[bytes]:
 
 
 def explain(name: str, facts: KnownFacts) -> Iterator[Explanation]:
-    if name == "latest" or Path(name).is_dir():
+    for found in _explain(name, facts):
+        if found.status != "pass" and (cause := causes().get(found.cause or "")):
+            found.fault = cause.fault
+            found.next = _next_command(found, name)
+        yield found
+
+
+def _next_command(found: Explanation, name: str) -> str:
+    """Return nothing where the mend is in the job's own code or settings."""
+    hosts = shlex.quote(found.host or "HOSTS")
+    if found.cause == "program-error" and found.rank is not None and name != "-":
+        return f"grep -rhF '[rank{found.rank}]' {shlex.quote(name)} | tail -n 40"
+    if found.cause in ("rank-killed", "host-out-of-memory"):
+        return f"ckit exec 'dmesg | grep -i killed' --sudo --hosts {hosts}"
+    if found.fault == "job":
+        return ""
+    return f"ckit doctor --hosts {hosts}" if found.host else f"ckit doctor triage --hosts {hosts}"
+
+
+def _explain(name: str, facts: KnownFacts) -> Iterator[Explanation]:
+    if name == "latest" or Path(name, record.RECORD).is_file():
         yield from _from_record(record.find_run(name))
+        return
+    if Path(name).is_dir():
+        yield from _from_outputs(name, _read_files(sorted(filter(Path.is_file, Path(name).rglob("*"))), name), facts)
         return
     chunks = _chunks(name)
     start = list(islice(chunks, 2))
+    if start and flight_recorder.is_dump(start[0]):
+        raise InputError(f"{name}: this is a pickle or a flight-recorder dump; give the folder that has every rank's")
     text = re.sub(r"\r\n?", "\n", start[0].decode("utf-8-sig", "replace")) if start else ""
     if json_report.is_report(text):
         yield _from_json_report(name, b"".join([*start, *chunks]).decode("utf-8-sig", "replace"), facts)
@@ -111,9 +143,45 @@ def explain(name: str, facts: KnownFacts) -> Iterator[Explanation]:
     yield from (_from_tool(name, outputs[0], report, facts) for report in reports)
     if reports and len(outputs) == 1 and not _shows_other_tests(outputs[0]):
         return
+    yield from _from_outputs(name, outputs, facts)
+
+
+def _read_files(paths: Sequence[Path], folder: str) -> list[Output]:
+    """Read one job's files as one log. A file's name may tell its rank."""
+    if not 0 < len(paths) <= _MOST_FILES:
+        raise InputError(
+            f"{folder} holds {len(paths):,} files, and no run; a job's folder may have 1 to {_MOST_FILES:,}"
+        )
+    reader = LogReader()
+    for path in paths:
+        chunks = _chunks(path)
+        start = next(chunks, b"")
+        if flight_recorder.is_dump(start):
+            if number := re.search(r"(\d{1,7})\D*$", path.name):
+                flight_recorder.add_dump(reader.output.job, str(path), b"".join([start, *chunks]), int(number[1]))
+        elif b"\0\0\0" not in start[:1024]:  # as in a checkpoint or a core
+            rank = re.search(r"(?i)rank[._-]?(\d{1,7})", str(path.relative_to(folder)))
+            reader.usual = Origin(rank=int(rank[1]) if rank else None)
+            for chunk in chain([start], chunks, [b"\n"]):
+                reader.feed(chunk)
+    return reader.finish()
+
+
+def _from_outputs(name: str, outputs: Sequence[Output], facts: KnownFacts) -> Iterator[Explanation]:
     for number, (output, finding) in enumerate(zip(outputs, judge_file(outputs), strict=True), 1):
         source = output.title or (name if len(outputs) == 1 else f"{name}, run {number}")
-        yield _from_output(source, output, finding, facts)
+        if finding and finding.cause != "wrong-results" and (output.has_fatal_error or output is outputs[-1]):
+            finding = culprit.of_job(output) or finding
+        explanation = _from_output(source, output, finding, facts)
+        if finding and finding.cause in ("unclassified", "socket-fallback") and _shows_nothing(output):
+            summary = "it shows neither a result nor a fault"
+            explanation = replace(explanation, status="unknown", cause=None, host=None, summary=summary, advice="")
+        yield explanation
+
+
+def _shows_nothing(output: Output) -> bool:
+    began = output.rows or output.headers or output.ranks or output.title or output.finished
+    return not (began or output.hits or output.fatal or output.exit_status or output.job.exits)
 
 
 def _shows_other_tests(output: Output) -> bool:
@@ -171,6 +239,7 @@ def _from_output(source: str, output: Output, finding: Finding | None, facts: Kn
     )
     if finding:
         explanation.cause, explanation.host, explanation.summary = finding.cause, finding.host, finding.summary
+        explanation.rank = finding.rank
         explanation.evidence, explanation.advice = list(map(mask, finding.evidence)), finding.advice
     if not failed:
         explanation.evidence = [*explanation.evidence, *unknown_error_lines(output)]
@@ -201,10 +270,9 @@ def _hardware(output: Output, facts: KnownFacts) -> Hardware | None:
 def _from_record(path: Path) -> Iterator[Explanation]:
     """Show a run's own verdict, which rests on more than its logs: the plan, exit statuses and counters."""
     run = record.load(path)
+    shared = set(Explanation.__struct_fields__).intersection(record.CaseResult.__struct_fields__) - {"excused"}
     for case in run.cases:
-        same = {
-            name: getattr(case, name) for name in Explanation.__struct_fields__ if name not in ("source", "excused")
-        }
+        same = {name: getattr(case, name) for name in shared}
         yield Explanation(**same, source=case.title, excused=case.excused or run.passed)
     for reason in run.other_reasons:
         unmeasured = Explanation(status="fail", rows=0, ranks=None, peak_busbw=None, avg_busbw=None)

@@ -28,6 +28,7 @@ class Finding:
     summary: str = ""
     host: str | None = None
     evidence: list[str] = field(default_factory=list)
+    rank: int | None = None
 
     def __post_init__(self) -> None:
         self.summary = self.summary or causes()[self.cause].meaning
@@ -238,6 +239,8 @@ def _from_hits(output: Output, hits: list[Hit]) -> Finding:
     named = {hit.named for hit in hits if hit.named}
     if name == "remote-peer-lost":  # a peer that lived to complain is no culprit
         named = {host for host in named if host not in reporters and not _is_address(host)}
+    if not reporters:  # as when Slurm's daemon says why, and srun where
+        reporters = {hit.reporter for hit in output.fatal if hit.reporter and "srun: error" in hit.line}
     suspects = named or (reporters if causes()[name].blame == "reporter" else set())
     summary = causes()[name].meaning + (f" (on {fold(suspects)})" if len(suspects) > 1 else "")
     return Finding(name, summary, suspects.pop() if len(suspects) == 1 else None, [hit.line for hit in hits[:3]])

@@ -3,28 +3,29 @@
 import codecs
 import re
 from dataclasses import dataclass, field, replace
+from functools import cache
+
+from ahocorasick_rs import AhoCorasick, Implementation
 
 from clusterkit.plans.sweep import Sweep
+from clusterkit.results import job_log
 from clusterkit.results.causes import Sign, causes, signs
+from clusterkit.results.job_log import JobLog
+from clusterkit.results.origin import HOST, Origin, host_of, origin_of, time_of
 from clusterkit.results.table import Row, RowReader
 from clusterkit.secrets import mask
 
 CASE_MARK, EXIT_MARK = "# clusterkit case: ", "# clusterkit exit: "  # what exported scripts print
 _LONGEST_LINE = 1 << 16
 _MOST_HITS, _MOST_ERRORS = 10_000, 1000
-_HOST = r"[\w.-]{1,255}"
 _PREFIXES = r"(?:\[[^\]\n]{0,200}\](?:<std(?:out|err)>:)? ?| {0,8}\d{1,6}: |[\w.:-]{1,255}(?:Z|:) ){1,3}"
-# Most of a debug log. Dropping these in one pass is what makes a gigabyte quick.
 _CHATTER = re.compile(
-    rf"^(?:{_PREFIXES})??{_HOST}:\d+:\d+ (?:\[-?\d+\] )?(?:\S+ \S+ )??(?:NCCL )?(?:INFO|TRACE|CALL) .*\n",
-    re.MULTILINE | re.ASCII,
+    rf"(?:{_PREFIXES})??{HOST}:\d+:\d+ (?:\[-?\d+\] )?(?:\S+ \S+ )??(?:NCCL )?(?:INFO|TRACE|CALL) ", re.ASCII
 )
-_DECORATION = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\[[^\]\s]{0,200},\d+\](?:\[[^\]\s]{0,200}\])?<std(?:out|err)>:")
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_DECORATION = re.compile(_COLOURS.pattern + r"|\[[^\]\s]{0,200},\d+\](?:\[[^\]\s]{0,200}\])?<std(?:out|err)>:")
+_GLUED_RANK = re.compile(r"\[rank\d+\]:")  # to a line that another process left unfinished
 _MESSAGE = re.compile(r":\d+:\d+ \[-?\d+\] |: Test \w+ (?:failure|\()|: Test timeout")
-_REPORTER = re.compile(
-    rf"(?<![\w.-])({_HOST})(?::\d+:\d+ \[|: Test \w+ | pid \d+: Test)|\[({_HOST}):\d+(?::\d+)?\]|^\s*({_HOST}) kernel:"
-    rf"|srun: error: ({_HOST}): task"
-)
 _GLUE = re.compile(r"(?:-?\d+(?:\.\d+)?(?:e[+-]\d+)?\*?|A|sum|prod|min|max|avg|none|float|half|double)(?=[A-Za-z])")
 _FATAL = re.compile(
     r"Test (?:\w+ )?failure|Test timeout|(?<!WARN )\b(?:NCCL|Cuda) failure \S+:\d+"
@@ -33,17 +34,33 @@ _FATAL = re.compile(
     r"|(?:ORTE|PRTE) (?:was unable|has lost)|BAD TERMINATION| CANCELLED AT |oom[-_]kill"
     # crashes
     r"|Segmentation fault|Bus error|core dumped|(?:Caught|received) signal|(?:^|\d )Killed\b|symbol lookup error"
-    r"|version `\S+' not found|terminate called|Traceback \(most recent|[a-z]Error: |(?:CUDA|HIP) error"
+    r"|version `\S+' not found|terminate called|Traceback \(most recent|[a-z]Error: "
+    r"|\]: [\w.]+(?:Error|Exception)\b|(?:CUDA|HIP) error"
     r"|Fatal error|Abort\(\d+\)|NVRM: Xid|Got completion"
     # PyTorch
     r"|Watchdog caught|\[E\d* [^\]]{0,100}\.cpp:\d+\]|Root Cause \(first|Signal \d+ \(SIG"
 )
 _ERROR = re.compile(r"NCCL WARN +\S|\b(?:ERROR|FATAL)\b|(?i:\b(?:error|fatal) ?:)")
-# Text without any of these is not searched for either.
+# A line without any of these holds neither.
 _ERROR_HINTS = (
     *("rror", "ERROR", "atal", "FATAL", "WARN", "failure", "timeout", "signal", "terminate", "TERMINATION", "ABORT"),
     *("exited", "RTE ", "CANCELLED", "oom", "Segm", "core dumped", "Killed", "not found", "Traceback", "Watchdog"),
-    *("Abort(", "Xid", "[E", "Root Cause", "Signal", "Got completion"),
+    *("Abort(", "Xid", "[E", "Root Cause", "Signal", "Got completion", "Exception"),
+)
+_TYPE_STARTS = ("int", "uint", "char", "half", "float", "double", "bf", "fp8", "f8")
+_TABLE_HINTS = (
+    *(space + start for space in " \t\N{NO-BREAK SPACE}" for start in _TYPE_STARTS),
+    *(" device ", "busbw", "minBytes", "test starting: ", "Out of bounds", "Avg bus", "Reducing maxBytes"),
+    *("PASSED ", "FAILED ", "SKIPPED ", "Node:", "NET_COUNTER_TABLE", CASE_MARK, EXIT_MARK),
+)
+_SET_UP_HINTS = ("Using net", "CCL ver")
+_ROUTE_NEEDLES = (
+    "via NET/Socket",
+    "via NET/IB",
+    "via NET/ROCM-IB",
+    "via P2P/MNNVL",
+    "GDRDMA",
+    "GPU Direct RDMA Disabled",
 )
 # These say nothing against the host that they name: the launcher's own, and its word on the ranks that it ended.
 _NO_REPORTER = re.compile(r"PMIX ERROR|[OP]RTE[_ ]ERROR|srun: error.*(?:Terminated|Killed)")
@@ -55,8 +72,6 @@ _SETTINGS = re.compile(r"nThreads?:? \d+ nGpus:? \d+.*? minBytes:? (\d+) maxByte
 _RANK = re.compile(r"\bRank +(\d+) (?:Group +(\d+) )?(?:Pid +\d+ )?on +(\S+) device +-?\d+ +\[[^\]]*\] *(.*)")
 _VERSION = re.compile(r"[NR]CCL version :? ?(\d+\.\d+\.\d+)")
 _NETWORK = re.compile(r"Using network (\S+(?: \w+)?)")
-_ROUTES = {name: re.compile(name) for name in ("via NET/Socket", "via P2P/MNNVL", "GDRDMA", "GPU Direct RDMA Disabled")}
-_ROUTES["via NET/IB"] = re.compile(r"via NET/(?:ROCM-)?IB")
 
 
 @dataclass(frozen=True)
@@ -66,6 +81,8 @@ class Hit:
     reporter: str | None
     named: str | None = None
     fatal: bool = False  # no run survives it
+    rank: int | None = None
+    at: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -95,7 +112,7 @@ class Output:
     avg_busbw: float | None = None
     below_minimum: bool = False
     exit_status: int | None = None
-    hits: dict[tuple[str, str | None, str | None], Hit] = field(default_factory=dict)
+    hits: dict[tuple[str, str | None, str | None, int | None], Hit] = field(default_factory=dict)
     fatal: list[Hit] = field(default_factory=list)
     unknown_errors: list[Hit] = field(default_factory=list)  # error lines that match no cause
     last_errors: list[Hit] = field(default_factory=list)  # all that came after the last sign of progress
@@ -105,6 +122,7 @@ class Output:
     routes: set[str] = field(default_factory=set)
     counters: dict[str, dict[str, float]] = field(default_factory=dict)
     gtest: dict[str, int] = field(default_factory=dict)
+    job: JobLog = field(default_factory=JobLog)  # one for all the runs of a file
 
     @property
     def finished(self) -> bool:
@@ -134,11 +152,18 @@ class Output:
         self.routes |= other.routes
 
 
+@cache
+def _needles() -> AhoCorasick:
+    """Return a search for what a line must hold to tell anything. Passing over the rest makes a gigabyte quick."""
+    texts = {*_ERROR_HINTS, *_TABLE_HINTS, *_SET_UP_HINTS, *job_log.NEEDLES, *(sign.text for sign in signs())}
+    return AhoCorasick([*_ROUTE_NEEDLES, *texts], implementation=Implementation.DFA)
+
+
 class LogReader:
     def __init__(self, host: str | None = None) -> None:
         """`host` wrote the file, if only one did."""
         self.outputs = [Output()]
-        self._host = host
+        self.usual = Origin(host)  # of the lines that do not say
         self._decoder = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
         self._rows = RowReader()
         self._rest = ""
@@ -168,34 +193,37 @@ class LogReader:
 
     def _read(self, text: str) -> None:
         if "\x1b" in text:
-            text = _DECORATION.sub("", text)
-        rest = _DECORATION.sub("", _CHATTER.sub("", text))
-        present = [sign for sign in signs() if sign.text in rest]
-        troubled = any(hint in rest for hint in _ERROR_HINTS)
-        before = self.output
-        for line in rest.split("\n"):
-            if line:
-                self._line(line[:_LONGEST_LINE], present, troubled=troubled)
-        self._read_chatter(text, self.output if self.output.rows or not before.rows else before)
-
-    def _read_chatter(self, text: str, output: Output) -> None:
-        """Note the few things that INFO lines tell."""
-        for pattern, needle, found in (
-            (_NETWORK, "Using net", output.networks),
-            (_VERSION, "CCL ver", output.versions),
-        ):
-            at = text.find(needle)
-            while at >= 0:
+            text = _COLOURS.sub("", text)
+        done = self._read_on(text, 0)
+        for number, at, _ in _needles().find_matches_as_indexes(text, overlapping=True):
+            if number < len(_ROUTE_NEEDLES):  # these can be most of a debug log, so their lines are not read
+                self.output.routes.add(_ROUTE_NEEDLES[number].replace("ROCM-", ""))
+            elif at >= done:
                 end = text.find("\n", at)
-                line = text[text.rfind("\n", 0, at) + 1 : end]
-                if value := pattern.search(line):
-                    found[self._reporter(line) or ""] = value[1]
-                at = text.find(needle, end)
-        for route in _ROUTES.keys() - output.routes:
-            if _ROUTES[route].search(text):
-                output.routes.add(route)
+                self._line(text[text.rfind("\n", 0, at) + 1 : end])
+                done = self._read_on(text, end + 1)
 
-    def _line(self, line: str, present: list[Sign], *, troubled: bool) -> None:
+    def _read_on(self, text: str, start: int) -> int:
+        """Read every line while a row or a table of counters is open. Return where that ends."""
+        while start < len(text) and (self._rows.size_in_progress is not None or self._counter_host):
+            end = text.find("\n", start)
+            self._line(text[start:end])
+            start = end + 1
+        return start
+
+    def _line(self, line: str) -> None:
+        line = line[:_LONGEST_LINE]
+        if "<std" in line:
+            line = _DECORATION.sub("", line)
+        needles = set(_needles().find_matches_as_strings(line, overlapping=True))
+        if not needles.isdisjoint(_SET_UP_HINTS):
+            self._set_up(line)
+        if not needles.isdisjoint(job_log.NEEDLES):
+            self.output.job.read(line, self._origin(line))
+        if _CHATTER.match(line):
+            if not (glued := _GLUED_RANK.search(line)):
+                return
+            line = line[glued.start() :]
         cells, message = self._split(line)
         if cells and (row := self._rows.feed(cells)):
             self._row(row)
@@ -204,11 +232,18 @@ class LogReader:
         message = message or line
         if " NCCL INFO " in message:
             return
-        matches = [(sign, found) for sign in present if (found := sign.match(message))]
+        matches = [(sign, found) for sign in signs() if sign.text in needles and (found := sign.match(message))]
         for sign, found in matches:
             self._sign(sign, message, found.groupdict().get("host"))
-        if troubled:
+        if not needles.isdisjoint(_ERROR_HINTS):
             self._trouble(message, is_known=bool(matches))
+
+    def _set_up(self, line: str) -> None:
+        """Note the few things that INFO lines tell."""
+        output = self.output
+        for pattern, found in ((_NETWORK, output.networks), (_VERSION, output.versions)):
+            if value := pattern.search(line):
+                found[self.usual.host or host_of(line) or ""] = value[1]
 
     def _row(self, row: Row) -> None:
         output = self.output
@@ -271,7 +306,7 @@ class LogReader:
         elif "[  " in line and (summary := re.search(r"\[ +(PASSED|FAILED|SKIPPED) +\] (\d+) tests?", line)):
             output.gtest[summary[1]] = output.gtest.get(summary[1], 0) + int(summary[2])
         elif "Node:" in line and self._last_hit and (node := re.search(r"Node: +(\S+)", line)):
-            output.hits.pop((self._last_hit.cause, None, None), None)
+            output.hits.pop((self._last_hit.cause, None, None, None), None)
             self._hit(replace(self._last_hit, reporter=node[1]))
         elif self._counter_host or "NET_COUNTER_TABLE" in line:
             self._counter_line(line)
@@ -297,7 +332,8 @@ class LogReader:
         has_begun = output.headers or output.ranks or output.rows
         may_recover = cause.survivable or ("NCCL WARN" in line and cause.weight < (3 if has_begun else 2))
         is_fatal = not cause.finishes and (not may_recover or (output.finished and cause.weight > 1))
-        hit = Hit(sign.cause, _shown(line), self._reporter(line), named, is_fatal)
+        origin = self._origin(line)
+        hit = Hit(sign.cause, _shown(line), origin.host, named, is_fatal, origin.rank, time_of(line))
         self._hit(hit)
         if not cause.finishes:
             _keep(output.last_errors, hit)
@@ -306,7 +342,9 @@ class LogReader:
         output, is_fatal = self.output, bool(_FATAL.search(line))
         if not (is_fatal or (not is_known and _ERROR.search(line))):
             return
-        hit = Hit("unclassified", _shown(line), None if _NO_REPORTER.search(line) else self._reporter(line))
+        origin = self._origin(line)
+        reporter = None if _NO_REPORTER.search(line) else origin.host
+        hit = Hit("unclassified", _shown(line), reporter, rank=origin.rank, at=time_of(line))
         _keep(output.fatal if is_fatal else output.unknown_errors, hit)
         if not is_known:
             _keep(output.last_errors, hit)
@@ -314,14 +352,16 @@ class LogReader:
             output.killed = replace(hit, reporter=died["host"] or died["node"])
 
     def _hit(self, hit: Hit) -> None:
-        hits, key = self.output.hits, (hit.cause, hit.reporter, hit.named)
+        hits, key = self.output.hits, (hit.cause, hit.reporter, hit.named, hit.rank)
         if hit.fatal > hits[key].fatal if key in hits else len(hits) < _MOST_HITS:
             hits[key] = hit
         self._last_hit = hit if hit.cause == "binary-missing" else None
 
-    def _reporter(self, line: str) -> str | None:
-        found = None if self._host else _REPORTER.search(line)
-        return self._host or (next(filter(None, found.groups())) if found else None)
+    def _origin(self, line: str) -> Origin:
+        origin = origin_of(line, self.usual)
+        if origin.rank is not None and origin.host:
+            self.output.job.host_of.setdefault(origin.rank, origin.host)
+        return origin
 
     def _next_run(self) -> Output:
         """Take a header. It starts a run, unless the last has hardly begun: then several ranks each think they are
@@ -334,7 +374,7 @@ class LogReader:
         output = self.output
         if not (output.title or output.rows or output.finished or output.has_fatal_error or output.headers):
             self.outputs.pop()
-        self.outputs.append(Output(title=title))
+        self.outputs.append(Output(title=title, job=output.job))
         self._rows = RowReader()
         return self.output
 

@@ -48,7 +48,7 @@ def _show_run(chain: Chain, run: "Run", folder: Path) -> None:
 @task(
     positional=["file"],
     dry="runs",
-    file="A log, gzipped or not; a run's folder; or - for stdin. More follow --.",
+    file="A log, gzipped or not; a run's folder, or one of a job's logs and dumps; or - for stdin. More follow --.",
     gpu="The GPU model, such as H100, where the log does not say.",
     nodes="The number of hosts, where the log does not say.",
     gpus_per_node="The GPUs of a host, where the log does not say.",
@@ -66,7 +66,7 @@ def explain(
     nics: str | None = None,
     nic_gbps: str | None = None,
 ) -> None:
-    """Judge the output of nccl-tests, rccl-tests, perftest, nvbandwidth or dcgmi diag, and name a failure's cause.
+    """Judge the output of a training job, a benchmark or a kernel, and name a failure's cause, rank and host.
 
     Example: ckit explain slurm-1234.out --nics 8 --nic-gbps 400
     """

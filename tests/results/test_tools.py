@@ -159,7 +159,7 @@ def test_dcgm_names_the_test_and_the_gpu(rows):
 
 def test_a_tools_pass_does_not_hide_the_collective_after_it():
     Path("log").write_text(dcgm(("PCIe", "Pass")) + "NCCL version 2.28.3+cuda13.0\n")
-    assert [found.status for found in explain("log", KnownFacts())] == ["pass", "fail"]
+    assert [found.status for found in explain("log", KnownFacts())] == ["pass", "unknown"]
 
 
 @given(
