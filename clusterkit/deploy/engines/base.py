@@ -114,8 +114,8 @@ class Engine(ABC):
         own = [mount if ":" in mount else f"{mount}:{mount}" for mount in written]
         usual = [f"{file}:{file}:ro" for file in self.facts["nccl_files"].lines]
         if spec.image == HOST_IMAGE:
-            own = [f"{folder}:{folder}:ro" for folder in ("/usr", "/opt", *self.facts["links_into_usr"].lines)]
-            usual = own + [mount for mount in usual if not mount.startswith(("/usr/", "/opt/"))]
+            hosts_own = [f"{folder}:{folder}:ro" for folder in ("/usr", "/opt", *self.facts["links_into_usr"].lines)]
+            usual = hosts_own + [mount for mount in usual if not mount.startswith(("/usr/", "/opt/"))]
         taken = {mount.split(":")[1] for mount in own}
         return [mount for mount in usual if mount.split(":")[1] not in taken] + own
 
