@@ -31,7 +31,7 @@ class Search:
     def __init__(self, hosts: Sequence[str], measure: Measure, fabric: Fabric | None = None) -> None:
         self._hosts, self._fabric = list(hosts), fabric or Fabric()
         self._rack_of = {host: self._fabric.racks.get(host, "") for host in hosts}
-        self._ledger = Ledger(measure, self._fabric.line_busbw)
+        self._ledger = Ledger(measure, len(hosts), self._fabric.line_busbw)
         self._inside_racks = HostSearch(self._ledger, self._rack_of)
         self.record = self._ledger.record
 

@@ -35,8 +35,9 @@ Measure = Callable[[int, Sequence[Trial]], Sequence[Outcome]]
 
 
 class Ledger:
-    def __init__(self, measure: Measure, line_busbw: float | None = None) -> None:
-        self._measure, self.line_busbw = measure, line_busbw
+    def __init__(self, measure: Measure, host_count: int, line_busbw: float | None = None) -> None:
+        self._measure, self._host_count, self.line_busbw = measure, host_count, line_busbw
+        self._is_loss_usual = False
         self._is_new_round = True
         self.record = TriageRecord()
         self.unexplained: list[GroupResult] = []
@@ -54,7 +55,7 @@ class Ledger:
             for trial, outcome in zip(turn, self._measure(number, turn), strict=True):
                 results[trial] = GroupResult(
                     number, list(trial.hosts), outcome.busbw, False, outcome.note,
-                    outcome.at, list(trial.rails), trial.is_load, outcome.lossy,
+                    outcome.at, list(trial.rails), trial.is_load, outcome.lossy and not self._is_loss_usual,
                 )  # fmt: skip
                 self.record.groups.append(results[trial])
         return [results[trial] for trial in trials]
@@ -65,8 +66,21 @@ class Ledger:
         results = self.run([Trial(group) for group in groups])
         if not self.record.reference_busbw:
             self.record.reference_busbw = self._usual_pair(results)
+            self._forgive_usual_loss(results)
         judge(results, self.record.reference_busbw)
         return results
+
+    def _forgive_usual_loss(self, results: Sequence[GroupResult]) -> None:
+        """TCP finds a link's rate by losing packets. If all pairs do so at a fair rate, no host stands out."""
+        measured = [result for result in results if result.busbw]
+        if not (self.record.reference_busbw and all(result.lossy for result in measured)):
+            return
+        if self._host_count > 2 and set.intersection(*(set(result.hosts) for result in measured)):
+            return  # it may be the doing of the host that they share
+        self._is_loss_usual = True
+        self.record.notes.append("every pair sent TCP segments again, as on a full link, so only rates were judged")
+        for result in measured:
+            result.lossy = False
 
     def _usual_pair(self, results: Sequence[GroupResult]) -> float | None:
         if not self.line_busbw:

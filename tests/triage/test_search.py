@@ -4,6 +4,7 @@ import random
 import pytest
 
 from clusterkit.results.triage import GroupResult
+from clusterkit.search import Fabric, Outcome, Search
 from tests.triage.simulation import Fleet, findings, names, score
 
 
@@ -177,6 +178,22 @@ def test_a_host_that_is_slow_to_a_steady_beat_meets_both_its_neighbours(beat):
     fleet = Fleet(8, {"n2": lambda number: 0.25 if number % beat == 5 else 1})
     found = fleet.search(line=100, goes_on=for_rounds(70))
     assert (findings(found), found.doubts) == ({("host", "n2")}, [])
+
+
+@pytest.mark.parametrize(
+    ("count", "losing", "rate", "verdict", "bad_hosts"),
+    [
+        *((count, "01234567", 95, "healthy", []) for count in (2, 8)),
+        (8, "01234567", 20, "faulty", []),
+        *((count, "1", 95, "faulty", ["1"]) for count in (3, 8)),
+    ],
+)
+def test_loss_is_a_fault_unless_all_pairs_have_it_at_a_fair_rate(count, losing, rate, verdict, bad_hosts):
+    def measure(_, trials):
+        return [Outcome(rate, lossy=not set(losing).isdisjoint(trial.hosts)) for trial in trials]
+
+    found = Search(list("01234567"[:count]), measure, Fabric(line_busbw=100)).run()
+    assert (found.verdict, found.bad_hosts) == (verdict, bad_hosts)
 
 
 def test_earlier_runs_settle_a_doubt_and_condemn_nobody_by_themselves():
