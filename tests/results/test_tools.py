@@ -198,10 +198,10 @@ def test_a_run_names_the_host_and_the_gpu(lab, ckit):
     assert [case["status"] for case in record["cases"][-4:]] == ["skip"] * 4
 
 
-def test_one_hosts_gpus_are_held_against_each_other(ckit):
+def test_one_hosts_gpus_are_held_against_each_other(lab, ckit):
     settings = {"kind": "gpu-check", "nodes": "each", "expect": {"min_of_median": 0.9}}
     texts = {"even": GPU_CHECK, "slow": GPU_CHECK.replace("641.9", "500.0")}
     plan = write_plan(*(sh(name, 'printf %s "$TEXT"', env={"TEXT": text}, **settings) for name, text in texts.items()))
-    even, slow = ckit("run", "--plan", plan, "--hosts", "localhost", "--json", status=2).json["cases"]
+    even, slow = ckit("run", "--plan", plan, "--exclude", "node[02-04]", "--json", status=2).json["cases"]
     assert (even["status"], even["fast_enough"]) == ("pass", True)
     assert slow["summary"] == "matmul of GPU 1 500 TFLOP/s is not 90% as good as the median, 640.9"
