@@ -42,6 +42,12 @@ def effective_env(case: Case, facts: Facts) -> dict[str, str]:
     return {name: value for name, value in inherited.items() if name not in case.unset} | case.env
 
 
+def fullest_fabric(case: Case, nodes: Sequence[Node]) -> list[rdma.Port]:
+    """Return the ports that the case would use on the host with the most, so that one which lacks any fails."""
+    fabrics = (rdma.fabric(node.facts, effective_env(case, node.facts).get("NCCL_IB_HCA", "")) for node in nodes)
+    return max(fabrics, key=len, default=[])
+
+
 def gpu_failure(case: Case, nodes: Sequence[Node], origin: Origin) -> Finding | None:
     """Find what must stop a benchmark on these hosts' GPUs."""
     problems = {node.name: found for node in nodes if (found := next(_problems(case, node, origin), None))}

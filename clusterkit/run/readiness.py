@@ -6,7 +6,6 @@ from functools import cached_property
 from clusterkit.deploy.deployment import Deployment
 from clusterkit.deploy.node import Node, mpi_settings
 from clusterkit.errors import InputError
-from clusterkit.facts import rdma
 from clusterkit.facts.network import SharedNetwork
 from clusterkit.facts.reach import silent_peers
 from clusterkit.launchers import interfaces
@@ -74,14 +73,11 @@ class Readiness:
             raise InputError(f"{case.title}: {error}") from None
 
     def rails(self, case: Case) -> list[str]:
-        """List the fabric's ports as DEVICE:PORT. They are the fullest host's, so that one which lacks any fails."""
+        """List the fabric's ports as DEVICE:PORT."""
         key = (case.image, case.env.get("NCCL_IB_HCA"))
         if key not in self._rails:
-            fabrics = (
-                rdma.fabric(node.facts, preflight.effective_env(case, node.facts).get("NCCL_IB_HCA", ""))
-                for node in self.nodes(case.image)
-            )
-            self._rails[key] = [f"{port.device}:{port.number}" for port in max(fabrics, key=len, default=[])]
+            ports = preflight.fullest_fabric(case, self.nodes(case.image))
+            self._rails[key] = [f"{port.device}:{port.number}" for port in ports]
         return self._rails[key]
 
     def knock(self, cases: Sequence[Case]) -> None:

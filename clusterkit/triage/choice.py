@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from clusterkit.deploy.node import Node
-from clusterkit.facts import gpus, network, rdma
+from clusterkit.facts import gpus, network
 from clusterkit.launchers import launcher_of
 from clusterkit.plans.model import Case, Plan, default_kind
 from clusterkit.plans.sweep import Sweep
 from clusterkit.results.ceiling import NIC_EFFICIENCY, Hardware, ceiling
-from clusterkit.run.preflight import effective_env
+from clusterkit.run.preflight import fullest_fabric
 from clusterkit.run.readiness import Readiness
 from clusterkit.workloads import workload_of
 from clusterkit.workloads.rehearsal import without_handshakes
@@ -80,8 +80,7 @@ def on_gpus(template: Case, nodes: Sequence[Node], given_gbps: float | None) -> 
     # And in a GB200 rack, the data would go by NVLink and not touch them.
     env = template.env | {"NCCL_ALGO": "Ring", "NCCL_MNNVL_ENABLE": "0"}
     env = {name: value for name, value in env.items() if not name.startswith("NCCL_TESTS_SPLIT")}
-    fabrics = (rdma.fabric(node.facts, effective_env(template, node.facts).get("NCCL_IB_HCA", "")) for node in nodes)
-    ports = max(fabrics, key=len, default=[])
+    ports = fullest_fabric(template, nodes)
     most = max((gpus.gpus(node.facts) for node in nodes), key=len, default=[])
     hardware = Hardware(
         nodes=2,
