@@ -29,8 +29,9 @@ def of_job(output: Output) -> Finding | None:
     if not (is_of_ranks or any(hit.cause == "collective-timeout" for hit in hits)):
         return None
     # After its first complaint a rank is being torn down, and may crash. Only a fault of the hardware counts then.
-    roots = [hit for hit in hits if hit not in symptoms and (hit.rank not in victims or causes()[hit.cause].weight > 2)]
-    roots += [*_exceptions(output, victims), *_deaths(job.exits, victims, any_victim=bool(symptoms))]
+    others = (hit for hit in hits if hit.cause not in _SYMPTOMS)
+    roots = [hit for hit in others if hit.rank not in victims or causes()[hit.cause].weight > 2]
+    roots += [*_exceptions(output.fatal, hits, victims), *_deaths(job.exits, victims, any_victim=bool(symptoms))]
     finding = _first_cause(roots) if roots else _in_collectives(job, victims, symptoms)
     if finding and finding.rank is not None:
         finding.host = job.host_of.get(finding.rank, finding.host)
@@ -44,9 +45,9 @@ def _victims(hits: Sequence[Hit], job: JobLog) -> set[int]:
     return waiting | {rank for rank, hit in first.items() if rank is not None and hit.cause in _SYMPTOMS}
 
 
-def _exceptions(output: Output, victims: Collection[int]) -> Iterator[Hit]:
-    known = {hit.rank for hit in output.hits.values() if not causes()[hit.cause].finishes}
-    for hit in output.fatal:
+def _exceptions(fatal: Sequence[Hit], with_a_cause: Sequence[Hit], victims: Collection[int]) -> Iterator[Hit]:
+    known = {hit.rank for hit in with_a_cause}
+    for hit in fatal:
         is_own = hit.rank is not None and hit.rank not in victims and hit.rank not in known
         if is_own and _EXCEPTION.search(hit.line) and not _PASSED_ON.search(hit.line):
             yield Hit("program-error", hit.line, hit.reporter, rank=hit.rank, at=hit.at)
@@ -136,13 +137,16 @@ def _behind(group: Group, victims: Collection[int]) -> Iterator[tuple[int, str]]
 
 
 def _stuck_earlier(groups: Sequence[Group]) -> dict[int, str]:
-    for group in groups:
-        usual = _usual_call(group)
-        earlier = {rank: call for rank, call in group.waiting.items() if call.number < usual.number}
-        is_everyone = len(groups) == 1 and not any(_POINT_TO_POINT.search(c.name) for c in group.waiting.values())
-        if is_everyone and len(earlier) == 1 < len(group.waiting) - 1:
-            return {rank: f"is still in collective {call.number}" for rank, call in earlier.items()}
-    return {}
+    """Return the one rank in an earlier collective, where all wait in one group."""
+    if len(groups) != 1:
+        return {}
+    waiting, usual = groups[0].waiting, _usual_call(groups[0])
+    if any(_POINT_TO_POINT.search(call.name) for call in waiting.values()):
+        return {}
+    earlier = {
+        rank: f"is still in collective {call.number}" for rank, call in waiting.items() if call.number < usual.number
+    }
+    return earlier if len(earlier) == 1 and len(waiting) > 2 else {}
 
 
 def _silent(job: JobLog, victims: set[int]) -> dict[int, str]:

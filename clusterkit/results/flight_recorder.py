@@ -8,13 +8,13 @@ from typing import Any, NoReturn
 import msgspec
 
 from clusterkit.errors import InputError
-from clusterkit.results.job_log import Call, JobLog
+from clusterkit.results.job_log import DEFAULT_GROUP, Call, JobLog
 
 _SAME_SIZE_ON_ALL = re.compile(r"all_?reduce|broadcast")
 
 
 class _Entry(msgspec.Struct):
-    process_group: tuple[str, str] | str = "0"
+    process_group: tuple[str, str] | str = DEFAULT_GROUP
     collective_seq_id: int = 0
     profiling_name: str = ""
     input_sizes: list[list[int]] = []
@@ -49,7 +49,7 @@ def add_dump(job: JobLog, name: str, data: bytes, rank: int) -> None:
         raise InputError(f"{name}: not a flight-recorder dump: {error}") from None
     for group_name, config in dump.pg_config.items():
         members = set(map(int, re.findall(r"\d{1,7}", str(config.get("ranks", "")))))
-        job.group(group_name or "0").members |= members
+        job.group(group_name or DEFAULT_GROUP).members |= members
     for entry in dump.entries:
         group = job.group(entry.process_group if isinstance(entry.process_group, str) else entry.process_group[0])
         if not entry.is_p2p:

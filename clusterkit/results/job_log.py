@@ -10,16 +10,8 @@ DEFAULT_GROUP = "0"
 _LONGEST_LINE = 2000
 # A line with none of these tells nothing here.
 NEEDLES = (
-    *(
-        "Init COMPLETE",
-        "WorkNCCL(",
-        "ast enqueued",
-        "Root Cause",
-        "Failures:",
-        "host      :",
-        "rank      :",
-        "exitcode  :",
-    ),
+    *("Init COMPLETE", "WorkNCCL(", "ast enqueued"),
+    *("Root Cause", "Failures:", "host      :", "rank      :", "exitcode  :"),
     *("exits with return code", "died, exit code", "global_rank_mapping", "world_size", "world size", "ank 0 of"),
 )
 _NUMBER = r"(\d{1,9})"

@@ -76,6 +76,11 @@ def test_a_late_error_outweighs_the_timeouts_before_it():
     assert (found.cause, found.rank, found.host) == ("gpu-xid", 2, "gpu2")
 
 
+def test_a_lone_rank_in_an_earlier_collective_is_named():
+    found = of_lines([timeout(0), timeout(1), timeout(2, number=6), timeout(3)])
+    assert (found.rank, found.summary) == (2, "3 ranks waited for rank 2, which is still in collective 6")
+
+
 def test_one_hosts_part_of_a_log_blames_no_rank_of_another():
     assert of_lines(["world_size=16", *map(timeout, range(8))]).rank is None
     assert of_lines(map(timeout, range(8, 16))).rank is None
