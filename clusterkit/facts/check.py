@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from clusterkit.facts.probe import MISSING, WEDGED, Facts
 
-if TYPE_CHECKING:  # it brings the log reader, which a deploy does not need
+if TYPE_CHECKING:  # it brings the log reader, which reading facts does not need
     from clusterkit.results.record import Level
 
 
