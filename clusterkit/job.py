@@ -10,6 +10,7 @@ from clusterkit.plans.model import PLACEHOLDER
 from clusterkit.scripts import script
 
 DEFAULT_TIMEOUT = 1800
+USUAL_PYTHON = "python3"
 _RAISE_MEMLOCK = 'ulimit -l unlimited 2>/dev/null || ulimit -l "$(ulimit -Hl)"'
 
 
@@ -44,6 +45,8 @@ class Job:
     env: Mapping[str, str] = field(default_factory=dict)
     unset: Sequence[str] = ()
     cwd: str | None = None
+    launcher: str = "mpi"
+    python: str = USUAL_PYTHON
     mpi_args: Sequence[str] = ()
     timeout: int = DEFAULT_TIMEOUT
     is_benchmark: bool = False  # then MPI only introduces the ranks to each other

@@ -22,6 +22,12 @@ cpu-tests:
     done
   programs: bin/cpu_perf
 
+torch-tests:
+  is_quick: true
+  script: |
+    mkdir "$OUT/bin"
+    install -m 755 all_reduce_perf.py "$OUT/bin/all_reduce_perf"
+
 gpu-check:
   gpu: any
   is_quick: true

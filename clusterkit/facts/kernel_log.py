@@ -9,6 +9,11 @@ PROBES = {
     "grep -E 'Xid|amdgpu|AER:|limited by|Runlist is getting' | tail -n 200",
     "uptime": "read -r uptime _ </proc/uptime && echo $uptime",
 }
+# What may explain why a job is stuck. If dmesg is refused, it says so.
+EVENT_PROBES = PROBES | {
+    "kernel_log": "dmesg | grep -E 'Xid|amdgpu|AER:|mlx5|Link (is )?[Dd]own|Killed process|segfault"
+    "|blocked for more than|not responding' | tail -n 200"
+}
 _BAD_XIDS = {48, 56, 57, 58, 62, 63, 64, 65, 68, 69, 73, 74, 79, 80, 81, 92, 94, 95, 119, 120, *range(144, 151)}
 _FAULT = r"GPU reset begin|GPU hang|no-retry page fault|ras error|Queue preemption failed|SXid.* Fatal|AER:.*Uncorrect"
 

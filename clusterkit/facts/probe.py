@@ -7,6 +7,7 @@ from pathlib import Path
 
 from clusterkit import scripts
 from clusterkit.remote.host import Host
+from clusterkit.remote.quoting import quote
 
 Probes = Mapping[str, str]
 MISSING, WEDGED = 127, 137
@@ -62,3 +63,20 @@ def parse(text: str) -> Facts:
 
 def gather(host: Host, probes: Probes) -> Facts:
     return parse(host.run(script(probes), timeout=15 * _SLOW_LIMIT).stdout)
+
+
+def gather_side_by_side(host: Host, probes: Probes, limit: int, **own_limits: int) -> Facts:
+    """Run all at once, with no file on the host. A status is 0, or WEDGED if the probe outlasted its limit in seconds.
+
+    The probes are the stages of one pipeline: each keeps its output until it has passed on that of those before it.
+    A program that is stuck in the kernel cannot be killed, so a `cat` that can stands between it and its stage.
+    """
+
+    def stage(name: str, command: str) -> str:
+        piped = f"{{ {command}\n}} 2>&1 | cat"
+        limited = f"timeout -s KILL {own_limits.get(name, limit)} sh -c {quote(piped)}"
+        report = f"""printf '%s\\n@@ {name} %s\\n' "$said" $status"""
+        return f"{{ said=$({limited} </dev/null); status=$?; cat; {report}; }}"
+
+    pipeline = " | ".join(stage(name, command) for name, command in probes.items())
+    return parse(host.run(script({}) + pipeline, timeout=limit + _SLOW_LIMIT).stdout)

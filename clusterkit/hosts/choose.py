@@ -23,13 +23,15 @@ class HostChoice:
     scheduler: str = ""  # "slurm" or "k8s", which then supplies the hosts
     place: str = ""  # its partition or namespace
     options: dict[str, str] = field(default_factory=dict)
+    job: str | None = None  # a Slurm job that is running already
 
 
 def choose_hosts(given: str | None, plan_name: str | None = None) -> HostChoice:
     if given := given or os.environ.get("CLUSTERKIT_HOSTS"):
         return _interpret(given)
     if "SLURM_JOB_ID" in os.environ:
-        return HostChoice(f"Slurm job {os.environ['SLURM_JOB_ID']}", scheduler="slurm")
+        job = os.environ["SLURM_JOB_ID"]
+        return HostChoice(f"Slurm job {job}", scheduler="slurm", job=job)
     for name in (plan_name, "default"):
         if name and os.path.isfile(HOSTFILES / name):
             return _from_file(HOSTFILES / name)

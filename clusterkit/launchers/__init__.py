@@ -9,11 +9,13 @@ from clusterkit.launchers.direct import Direct
 from clusterkit.launchers.mpich import Mpich
 from clusterkit.launchers.openmpi import OpenMpi
 from clusterkit.launchers.srun import Srun
+from clusterkit.launchers.torchrun import Torchrun
 from clusterkit.remote.schedulers.slurm import SlurmJob
 
 __all__ = ["Launcher", "MpiLauncher", "Placement"]
 
 MPI_LAUNCHERS: Sequence[type[MpiLauncher]] = (OpenMpi, Mpich)
+NAMED_LAUNCHERS: dict[str, type[Launcher]] = {"torchrun": Torchrun}  # by a plan's `launcher`
 SUPPORTED_MPI = " or ".join(launcher.title for launcher in MPI_LAUNCHERS)
 
 
@@ -22,7 +24,9 @@ def launcher_of(mpi: Mpi) -> type[MpiLauncher] | None:
 
 
 def choose(job: Job, placement: Placement) -> Launcher:
-    """Choose by the head's MPI. Where none has been seen, as for --dry, assume the usual one."""
+    """Take the plan's, or choose by the head's MPI. Where none has been seen, as for --dry, assume the usual one."""
+    if job.launcher in NAMED_LAUNCHERS:
+        return NAMED_LAUNCHERS[job.launcher](job, placement)
     if job.ranks == 1:
         return Direct(job, placement)
     launcher = launcher_of(placement.mpi) if placement.mpi else None

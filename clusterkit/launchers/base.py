@@ -23,11 +23,15 @@ class Placement:
     addresses: Sequence[str] = ()  # on the network that MPI uses
     mpi: Mpi | None = None  # the head's
     interface: str | None = None  # a name, or a subnet where the names differ
-    interface_names: Sequence[str] = ()
+    interface_by_host: Sequence[str] = ()
     other_interfaces: str = ""
     aliased: Sequence[str] = ()  # the hosts whose interface has several addresses
     oversubscribed: bool = False  # more ranks than cores
     settings: Mapping[str, str] = field(default_factory=dict)  # the MCA parameters that the image or site has set
+
+    @property
+    def interface_names(self) -> list[str]:
+        return sorted(set(self.interface_by_host))
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,9 @@ class SlurmStep:
 
 class Launcher(ABC):
     rank_variable: ClassVar[str] = ""  # which holds each rank's number
+    interface_variable: ClassVar[str | None] = None  # by which one rank can be given its own interface
     starts_on_controller: ClassVar[bool] = False
+    runs_on_every_host: ClassVar[bool] = False  # then each daemon prints its own ranks' output, and ends with them
     chatter: ClassVar[bytes | None] = None  # a pattern for the lines that only come of how we start it
 
     def __init__(self, job: Job, placement: Placement) -> None:
@@ -103,7 +109,6 @@ class Launcher(ABC):
 
 class MpiLauncher(Launcher):
     title: ClassVar[str]
-    interface_variable: ClassVar[str | None] = None  # by which one rank can be given its own interface
 
     @staticmethod
     @abstractmethod

@@ -47,13 +47,20 @@ def get(cluster: Cluster, command_target: CommandTarget, source: str, destinatio
     return outcomes
 
 
-def collect(cluster: Cluster, facts: Mapping[str, Facts], report: str, runs: Sequence[Path], archive: Path) -> None:
-    """Each host's facts and kernel log, doctor's findings, and a run, all with secrets masked."""
+def collect(
+    cluster: Cluster,
+    facts: Mapping[str, Facts],
+    reports: Mapping[str, Sequence[str]],
+    runs: Sequence[Path],
+    archive: Path,
+) -> None:
+    """Each host's facts and kernel log, the lines of some reports by file name, and a run, all with secrets masked."""
     if archive.is_file() and archive.stat().st_size and not tarfile.is_tarfile(archive):
         raise InputError(f"{archive} is there, and is no archive; choose another --out")
     reached = [host for host in cluster.hosts if host.name in facts]
     logs = cluster.each(lambda host: host.run("dmesg 2>&1 | tail -n 5000").stdout, reached).values
-    texts = {"doctor.txt": report} | {f"hosts/{name}/kernel.log": log for name, log in logs.items()}
+    texts = {name: "\n".join(lines) for name, lines in reports.items()}
+    texts |= {f"hosts/{name}/kernel.log": log for name, log in logs.items()}
     for name, readings in facts.items():
         sections = (f"==== {probe} (exit {r.status})\n{r.text}\n" for probe, r in readings.items() if r.text)
         texts[f"hosts/{name}/facts.txt"] = "".join(sections)

@@ -10,11 +10,15 @@ from clusterkit.scripts import script
 
 MAX_CASES = 20_000
 USUAL_GPUS = 8  # shown for "one rank a GPU" until the hosts have been seen
+ON_GLOO = ("--backend", "gloo")  # the arguments that keep the PyTorch benchmark off the GPUs
 HOST_IMAGE = "host"  # not pulled: an image made on each host around its own /usr
 
 Kind = Literal["perf", "gtest", "pytest", "gpu-check", "perftest", "nvbandwidth", "dcgm", "command"]
+LauncherName = Literal["mpi", "torchrun"]
 GpuVendor = Literal["nvidia", "amd", "any"]
-RecipeName = Literal["generic", "nccl", "nccl-tests", "rccl", "rccl-tests", "mscclpp", "cpu-tests", "gpu-check"]
+RecipeName = Literal[
+    "generic", "nccl", "nccl-tests", "rccl", "rccl-tests", "mscclpp", "cpu-tests", "torch-tests", "gpu-check"
+]
 DEFAULT_BINARY = {  # for the kinds that need none
     "pytest": "pytest",
     "gpu-check": "gpu_check",
@@ -161,6 +165,7 @@ class Case(Struct, kw_only=True):
     image: str | None = None
     binary_dirs: list[str] = []
     cwd: str | None = None
+    launcher: LauncherName | None = None
     python: str | None = None
     requirements: str | None = None
     allow_skip: bool = False
@@ -172,6 +177,11 @@ class Case(Struct, kw_only=True):
     @property
     def program(self) -> str:
         return PurePosixPath(self.binary).name
+
+    @property
+    def uses_mpi(self) -> bool:
+        """Whether MPI starts it, if it has several ranks."""
+        return self.launcher in (None, "mpi")
 
     @property
     def nodes_as_written(self) -> int | str:
@@ -222,8 +232,10 @@ class Plan(Struct, kw_only=True):
 
     @property
     def on_cpu(self) -> bool:
-        """Whether the CPU benchmark stands in for the GPU tests."""
-        return any(build.recipe == "cpu-tests" for build in self.builds.values())
+        """Whether a benchmark on CPUs stands in for the GPU tests."""
+        recipes = {build.recipe for build in self.builds.values()}
+        benchmarks = [case for case in self.cases if collective_of(case.program)] if "torch-tests" in recipes else []
+        return "cpu-tests" in recipes or (bool(benchmarks) and all(ON_GLOO[1] in case.args for case in benchmarks))
 
 
 def collective_of(program: str) -> str | None:

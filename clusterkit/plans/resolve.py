@@ -39,7 +39,9 @@ Origins = dict[str, dict[str, str]]
 
 _PLAN_KEYS = "name description doctor gpu lifecycle init mpi interface site slurm kubernetes".split()
 _MERGED_BY_NAME = ("env", "debug_env", "expect", "metrics")
-_AS_WRITTEN = "within across timeout duration usual_seconds binary_dirs cwd python requirements allow_skip".split()
+AS_WRITTEN = (
+    "within across timeout duration usual_seconds binary_dirs cwd launcher python requirements allow_skip".split()
+)
 _MATRIX_REFERENCE = re.compile(r"\$\{matrix\.([\w-]+)\}")
 
 
@@ -300,7 +302,7 @@ def _case(suite: str, values: dict[str, Any]) -> Case:
         expect=Expect(**values["expect"]) if "expect" in values else None,
         metrics={name: MetricPattern(pattern=how) if isinstance(how, str) else how for name, how in metrics.items()},
         image=values["image"] or None,
-        **{key: values[key] for key in _AS_WRITTEN if key in values},
+        **{key: values[key] for key in AS_WRITTEN if key in values},
     )
 
 

@@ -13,6 +13,7 @@ from clusterkit.plans.model import (
     Kind,
     Kubernetes,
     Label,
+    LauncherName,
     Lifecycle,
     MetricPattern,
     Positive,
@@ -97,6 +98,7 @@ class Settings(Section):
     image: str | None = None
     binary_dirs: list[str] | None = None
     cwd: str | None = None
+    launcher: LauncherName | None = None
     python: str | None = None
     requirements: str | None = None
     allow_skip: bool | None = None

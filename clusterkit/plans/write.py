@@ -11,6 +11,7 @@ import yaml
 from clusterkit.errors import InputError
 from clusterkit.plans.model import Case, Plan, default_kind
 from clusterkit.plans.native import SCRIPT_KEYS
+from clusterkit.plans.resolve import AS_WRITTEN
 from clusterkit.plans.variables import escape
 from clusterkit.secrets import holds_secret, with_references
 
@@ -65,7 +66,7 @@ def _settings(case: Case) -> dict[str, Any]:
         "expect": msgspec.to_builtins(case.expect),
         "metrics": msgspec.to_builtins(case.metrics),
     }
-    plain = "within across timeout duration usual_seconds image binary_dirs cwd python requirements allow_skip".split()
+    plain = ["image", *AS_WRITTEN]
     return {key: value for key, value in (settings | {key: getattr(case, key) for key in plain}).items() if value}
 
 

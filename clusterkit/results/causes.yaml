@@ -398,7 +398,7 @@ collective-timeout:
   weight: 1.2
   fault: either
   blame: named
-  advice: The first to complain is seldom guilty. Next time, keep the dumps of TORCH_NCCL_DUMP_ON_TIMEOUT=1, and give `explain` their folder.
+  advice: The first to complain is seldom guilty. Next time, run `inspect` while it hangs, or keep the dumps of TORCH_NCCL_DUMP_ON_TIMEOUT=1, and give `explain` their folder.
 collective-mismatch:
   meaning: the ranks called different collectives
   signs: [Detected mismatch between collectives, op.preamble.length <= op.nbytes]
@@ -419,6 +419,31 @@ rank-crashed:
   weight: 1.8
   leads_to: [mpi-wrong-interface]
   advice: Read that rank's backtrace and its host's kernel log. If it is always one host, suspect the host; else the software.
+rank-stopped:
+  meaning: a rank is stopped
+  advice: Find out who stopped it. `kill -CONT PID` on its host lets the job go on.
+rank-in-kernel:
+  meaning: a rank is stuck in the kernel
+  fault: either
+  advice: Look at that host's kernel log, its GPU driver and its network file systems. Such a process may survive SIGKILL.
+rank-missing:
+  meaning: a rank has ended, and the others wait for it
+  fault: either
+  advice: Give the job's log to `explain`, and look for "Killed process" in that host's kernel log.
+rank-elsewhere:
+  meaning: a rank sleeps outside the call in which the others wait
+  advice: Read its stack. If a step may take longer than it was watched, watch for longer with `inspect --seconds`.
+rank-busy:
+  meaning: the others wait for a rank that is at work
+  advice: If that is a checkpoint or an evaluation, it will end. To see whether it does, watch for longer with `inspect --seconds`.
+rank-behind:
+  meaning: NCCL's RAS report singles out a rank
+  fault: either
+  advice: Read its stack, and look for a branch that only it takes. If there is none, run `doctor` on its host.
+all-ranks-wait:
+  meaning: every rank waits, and no data moves
+  fault: either
+  advice: Suspect the network or a GPU, and run `doctor`, then `triage` once the job has ended. Ranks that send and receive in the wrong order look the same.
 node-lost:
   meaning: a host stopped answering
   fault: hardware

@@ -29,6 +29,7 @@ class Finding:
     host: str | None = None
     evidence: list[str] = field(default_factory=list)
     rank: int | None = None
+    pid: int | None = None
 
     def __post_init__(self) -> None:
         self.summary = self.summary or causes()[self.cause].meaning

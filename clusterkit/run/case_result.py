@@ -9,9 +9,10 @@ from clusterkit.errors import DiskFull
 from clusterkit.hosts.names import fold, folded_lines, group
 from clusterkit.job import DEFAULT_TIMEOUT
 from clusterkit.launchers import Launcher
-from clusterkit.results import judge
+from clusterkit.results import culprit, judge
 from clusterkit.results.causes import causes
 from clusterkit.results.explain import device_of, peak, was_validated
+from clusterkit.results.job_log import Exit
 from clusterkit.results.judge import Finding
 from clusterkit.results.record import CaseResult
 from clusterkit.run import libraries
@@ -92,7 +93,8 @@ def _failure(evidence: Evidence, launcher: Launcher) -> Finding | None:
     if finding := workload.reported_failure(evidence.reports) or judge.wrong_values(output):
         return finding
     if observed.status != 0 or any(rank.status for rank in observed.ranks):
-        finding = launcher.explain(_crash(evidence), ranks_started=ranks_started)
+        of_job = None if case.uses_mpi else _first_cause_in_job(evidence)
+        finding = of_job or launcher.explain(_crash(evidence), ranks_started=ranks_started)
         if finding.cause == "unclassified":
             return workload.unexplained_exit(evidence.reports) or finding
         return finding
@@ -121,7 +123,7 @@ def _host_failure(evidence: Evidence) -> Finding:
 def _hang(evidence: Evidence) -> Finding:
     observed = evidence.observed
     finding = judge.explain_failure(evidence.output, hung=True)
-    odd, how = observed.snapshot.odd_ones() if observed.snapshot else ([], "")
+    odd = observed.stuck
     no_end = f"no end within {evidence.case.timeout or DEFAULT_TIMEOUT} s"
     if finding.cause == "unclassified" and not odd:
         finding.summary = f"{no_end}, after an error that is not known"
@@ -132,10 +134,24 @@ def _hang(evidence: Evidence) -> Finding:
         finding.summary += "every rank exited 0, but the launcher went on; one may have left a process behind"
         return finding
     finding.summary += f"it stopped {observed.phase}"
-    finding.evidence[:0] = [f"rank {rank.rank} (pid {rank.pid}) on {rank.host} {how}" for rank in odd[:3]]
+    finding.evidence[:0] = [odd.summary, *odd.evidence] if odd else []
     finding.evidence.append(f"each rank's state is in {evidence.folder / HANG_REPORT}")
-    hosts = {rank.host for rank in odd}
-    finding.host = hosts.pop() if len(hosts) == 1 else None
+    finding.host = odd.host if odd else None
+    return finding
+
+
+def _first_cause_in_job(evidence: Evidence) -> Finding | None:
+    """Read a PyTorch job's log as `explain` does, with what we know of each rank's host and end."""
+    job, ranks = evidence.output.job, evidence.observed.ranks
+    job.world, job.host_of = evidence.case.ranks, {rank.number: rank.host for rank in ranks}
+    job.exits = [
+        Exit(rank.host, rank.number, 128 - rank.status, next(_how_they_ended([rank], [])))
+        for rank in ranks
+        if rank.status and rank.status - 128 in signal.valid_signals()
+    ]
+    finding = culprit.of_job(evidence.output)
+    if finding and finding.rank is not None and f"rank {finding.rank}" not in finding.summary:
+        finding.summary = f"rank {finding.rank}: {finding.summary}"
     return finding
 
 

@@ -67,7 +67,7 @@ def run(plan: Plan, cases: Sequence[Case], hosts: Sequence[str]) -> Iterator[str
     if hosts:
         wanted = [case for case in cases if case.title not in plan.left_out]
         yield from (f"# {line}" for line in expected_time(wanted, len(hosts)))
-    if any(case.ranks > 1 for case in cases):
+    if any(case.ranks > 1 and case.uses_mpi for case in cases):
         yield "# as for Open MPI 4; a run goes by the MPI that the hosts have"
     builds = [task.name for task in tasks_of(plan)]
     for case in cases:
@@ -82,6 +82,8 @@ def run(plan: Plan, cases: Sequence[Case], hosts: Sequence[str]) -> Iterator[str
         yield f"# run {case.title!r}, for at most {job.timeout} s"
         if case.covers_hosts:
             yield f"# the first group of `nodes: {case.nodes_as_written}`; the others run at the same time"
+        if not case.uses_mpi and case.nodes > 1:
+            yield "# on each of its hosts"
         if case.duration:
             yield f"# again and again, for {case.duration} s"
         yield join(launchers.choose(job, Placement(named, interface=plan.interface)).command())

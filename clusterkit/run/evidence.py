@@ -9,8 +9,8 @@ from clusterkit.errors import HostError, HostLost
 from clusterkit.facts.probe import Facts
 from clusterkit.plans.model import Case
 from clusterkit.results.explain import read_log
+from clusterkit.results.judge import Finding
 from clusterkit.results.log import LogReader, Output
-from clusterkit.run.hang import Snapshot
 from clusterkit.run.libraries import Libraries
 from clusterkit.workloads import Rank, Reports
 
@@ -34,7 +34,7 @@ class Observed:
     counters: dict[str, dict[str, float]] = field(default_factory=dict)
     libraries: dict[str, Libraries] = field(default_factory=dict)
     clocks: dict[str, float] = field(default_factory=dict)
-    snapshot: Snapshot | None = None
+    stuck: Finding | None = None  # what an inspection of the ranks found
     phase: str = ""
     stalls: list[str] = field(default_factory=list)  # the phase of each
     matches: dict[str, str] = field(default_factory=dict)  # the first line that each of the plan's patterns matched

@@ -32,6 +32,7 @@ from clusterkit.secrets import MaskedFile, mask
 from clusterkit.workloads import Workload
 
 _LARGEST_COPIES = 32 << 20
+_MOST_KEPT_OF_A_DAEMON = 1 << 20
 _FOREVER = float("inf")
 _DISK_FULL = (os.strerror(errno.ENOSPC), "quota")  # as the host's tools say it
 
@@ -226,20 +227,25 @@ class Launch:
     def _look(self, *, stacks: bool, final: bool) -> None:
         observed = self.observed
         observed.phase = self._phase()
-        snapshot = hang.take_snapshot(self.placed.nodes, self._scratch, stacks=stacks)
+        seen = hang.look_into(self.placed.nodes, self._scratch, may_pause=stacks)
         with (self._folder / HANG_REPORT).open("a", encoding="utf-8") as report:
             when = "at the time limit" if final else "at the stall"
-            report.write(f"======== {when}: {observed.phase}\n{mask(snapshot.text)}\n")
+            report.write(f"======== {when}: {observed.phase}\n{seen.text}\n")
         if final:
-            observed.errors |= dict.fromkeys(snapshot.silent_hosts, HostLost("does not answer"))
-        if snapshot.odd_ones()[0] or stacks:
-            observed.snapshot = snapshot
+            observed.errors |= {name: error for name, error in seen.errors.items() if isinstance(error, HostLost)}
+        if stacks or not observed.stuck:
+            observed.stuck = seen.finding
 
     def _launch(self) -> None:
         head, launcher = self.placed.nodes[0], self._launcher
         script = launcher.preamble() + launcher.start_script(["sh", f"{self._scratch}/.run/rank"])
         if not launcher.starts_on_controller:
-            self.observed.status = self._job(head, head.host, head.exports + script, self._hear)
+            status = self._job(head, head.host, head.exports + script, self._hear)
+            if status == 0 and launcher.runs_on_every_host:
+                self._await_daemons(None)
+                failed = self.observed.failed_daemons.values()
+                status = None if self._stop.is_set() else next(iter(failed), 0)
+            self.observed.status = status
             return
         with this_machine() as controller:
             self.observed.status = self._job(head, controller, script, self._hear)
@@ -269,7 +275,17 @@ class Launch:
     def _serve_daemon(self, node: Node, script: str) -> None:
         said = bytearray()
         whole = node.exports + self._launcher.preamble() + script
-        status = self._job(node, node.host, whole, lambda chunk: said.extend(chunk[: (1 << 20) - len(said)]))
+
+        def hear(chunk: bytes) -> None:
+            if not self._launcher.runs_on_every_host:
+                said.extend(chunk[: _MOST_KEPT_OF_A_DAEMON - len(said)])
+            elif not self._stop.is_set():
+                said.extend(chunk)
+                end = len(said) if len(said) > _MOST_KEPT_OF_A_DAEMON else max(map(said.rfind, b"\r\n")) + 1
+                self._transcript.add(node.hostname, bytes(said[:end]))
+                del said[:end]
+
+        status = self._job(node, node.host, whole, hear)
         self._transcript.add(node.hostname, bytes(said))
         if status:
             self.observed.failed_daemons[node.name] = status

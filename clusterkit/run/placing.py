@@ -88,7 +88,7 @@ class Placer:
             addresses=[str(network.addresses[name].ip.ip) for name in names],
             mpi=nodes[0].mpi,
             interface=network.selector,
-            interface_names=sorted({network.addresses[name].interface for name in names}),
+            interface_by_host=[network.addresses[name].interface for name in names],
             other_interfaces=interfaces.other_interfaces([node.facts for node in nodes], network),
             aliased=[node.name for node in nodes if has_aliases(node.facts, network.addresses[node.name].interface)],
             oversubscribed=oversubscribed,

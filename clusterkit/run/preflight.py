@@ -6,9 +6,11 @@ from clusterkit.deploy.node import Node
 from clusterkit.errors import InputError
 from clusterkit.facts import environment, gpus, network, rdma
 from clusterkit.facts.probe import Facts
+from clusterkit.facts.pytorch import pytorch_build
 from clusterkit.hosts.names import fold, folded_lines
 from clusterkit.launchers import SUPPORTED_MPI, launcher_of
-from clusterkit.plans.model import Case, Plan
+from clusterkit.plans.model import PLACEHOLDER, Case, Plan
+from clusterkit.remote.fanout import fan_out
 from clusterkit.results.expect import asks_for_tcp
 from clusterkit.results.judge import Finding
 
@@ -83,6 +85,17 @@ def _problems(case: Case, node: Node, origin: Origin) -> Iterator[Finding]:
         yield Finding("socket-fallback", "no RDMA device can be opened")
     if rdma.fabric(facts) and (problem := rdma.verbs_problem(facts)):
         yield Finding("rdma-provider-abi", "libibverbs cannot use the RDMA devices", evidence=[problem])
+
+
+def require_pytorch(nodes: Sequence[Node], python: str) -> None:
+    if PLACEHOLDER.search(python):  # a build or a set-up step makes it
+        return
+    builds = fan_out(nodes, lambda node: pytorch_build(node.host, node.exports, python)).values
+    if lacking := [name for name, build in builds.items() if not build]:
+        raise InputError(
+            f"{python} cannot import torch on {fold(lacking)}; give an image that has PyTorch with --image, "
+            "or name the interpreter with `python:` in the plan"
+        )
 
 
 def equal_names(nodes: Sequence[Node]) -> Finding | None:

@@ -8,6 +8,7 @@ from clusterkit.deploy.node import Node, mpi_settings
 from clusterkit.errors import InputError
 from clusterkit.facts.network import SharedNetwork
 from clusterkit.facts.reach import silent_peers
+from clusterkit.job import USUAL_PYTHON
 from clusterkit.launchers import interfaces
 from clusterkit.launchers.interfaces import EXCLUDE, INCLUDE
 from clusterkit.plans import site
@@ -41,8 +42,11 @@ class Readiness:
             self._deployment.require_one_image(image)
             own = [self.at_site(case) for case in cases if case.image == image]
             spanning = self._spanning(own)
-            if spanning or any(case.ranks > 1 for case in own):
-                preflight.require_mpi(nodes, self._plan, across_hosts=bool(spanning))
+            by_mpi = [case for case in own if case.uses_mpi]
+            if (across_hosts := bool(self._spanning(by_mpi))) or any(case.ranks > 1 for case in by_mpi):
+                preflight.require_mpi(nodes, self._plan, across_hosts=across_hosts)
+            for python in dict.fromkeys(case.python or USUAL_PYTHON for case in own if not case.uses_mpi):
+                preflight.require_pytorch(nodes, python)
             for case in spanning:
                 self.network(case)
 

@@ -56,6 +56,7 @@ class Transcript:
 
     def add(self, hostname: str, said: bytes) -> None:
         """Take a daemon's output."""
+        self.heard = clock.awake() if said else self.heard
         self._write(b"".join(b"[%b:0] %b\n" % (hostname.encode(), line) for line in said.splitlines()))
 
     def finish(self) -> None:

@@ -2,16 +2,23 @@
 
 import re
 
+from msgspec.structs import replace
+
 from clusterkit import console
 from clusterkit.deploy.deployment import Deployment
 from clusterkit.facts import gpus
-from clusterkit.plans.model import Build
+from clusterkit.facts.pytorch import pytorch_build
+from clusterkit.job import USUAL_PYTHON
+from clusterkit.plans.model import ON_GLOO, Build
 from clusterkit.remote.fanout import fan_out
 from clusterkit.workloads.rehearsal import CPU_BUILD
 
 
-def add_benchmark(deployment: Deployment) -> None:
-    """Use the program if every host has it. Else build it, and the library too unless that is installed."""
+def add_benchmark(deployment: Deployment, *, may_use_pytorch: bool) -> None:
+    """Use the program if every host has it. Else use PyTorch where that saves compiling for GPUs, or MPI is missing.
+
+    Else build the program, and the library too unless that is installed.
+    """
     plan = deployment.plan
     case = plan.cases[0]
     if plan.builds or not re.fullmatch(r"\w+_perf", case.binary):
@@ -23,7 +30,16 @@ def add_benchmark(deployment: Deployment) -> None:
 
     vendor = next(filter(None, (gpus.vendor_on(node.facts) for node in nodes)), None)
     plan.gpu = vendor.name if vendor else None
-    if everywhere(f"command -v {case.binary}"):
+    has_program, has_mpi = everywhere(f"command -v {case.binary}"), all(node.mpi for node in nodes)
+    if may_use_pytorch and (not has_mpi or (vendor and not has_program)):
+        python = case.python or USUAL_PYTHON
+        builds = set(fan_out(nodes, lambda node: pytorch_build(node.host, node.exports, python)).values.values())
+        if builds == {"gpu"} or not (vendor or None in builds):
+            console.say("using PyTorch's all-reduce" + ("" if vendor else ", on CPUs, since these hosts have no GPUs"))
+            plan.builds = {"torch-tests": Build(recipe="torch-tests")}
+            plan.cases[0] = replace(case, launcher="torchrun", args=[] if vendor else list(ON_GLOO))
+            return
+    if has_program:
         return
     if vendor is None:
         console.say("these hosts have no GPUs, so the CPU benchmark stands in")

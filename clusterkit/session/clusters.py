@@ -29,10 +29,11 @@ def open_cluster(
     """Open the hosts. For a `deployer`, pods are made or replaced as need be."""
     if choice.scheduler == "slurm":
         from clusterkit.deploy.naming import slug
-        from clusterkit.remote.schedulers.slurm import open_slurm
+        from clusterkit.remote.schedulers.slurm import SlurmJob, open_slurm
 
         settings = slurm_settings(choice, plan)
-        cluster = open_slurm(choice.place, settings, node_count(settings, plan), slug(plan.name if plan else "ad-hoc"))
+        nodes, name = node_count(settings, plan), slug(plan.name if plan else "ad-hoc")
+        cluster = SlurmJob(choice.job).cluster() if choice.job else open_slurm(choice.place, settings, nodes, name)
     elif choice.scheduler == "k8s":
         pods = worker_job(choice, plan)
         if deployer and plan:

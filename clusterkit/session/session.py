@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from clusterkit.deploy.surveys import Surveys
     from clusterkit.hosts.choose import HostChoice
     from clusterkit.oncall.execute import Answer
+    from clusterkit.oncall.inspect import Inspected
     from clusterkit.plans.model import Case, Plan
     from clusterkit.remote.cluster import Cluster
     from clusterkit.remote.host import Host
@@ -53,6 +54,7 @@ class Session:
         self._readiness: Readiness | None = None
         self._holding = ExitStack()
         self._is_holding = False
+        self._is_triaging = False
 
     def __enter__(self) -> "Session":
         return self
@@ -238,7 +240,7 @@ class Session:
 
         if out:
             require_unused(out)
-        self._plan = triage_plan(self.plan_if_given, self.options.image)
+        self._plan, self._is_triaging = triage_plan(self.plan_if_given, self.options.image), True
         self._deployment = self._builds = self._readiness = None
         self.let_go()
         with self._provided(skip_busy=not self.options.wait):
@@ -286,6 +288,22 @@ class Session:
         from clusterkit.oncall.execute import execute, shell_command
 
         return execute(self.cluster, self.cluster.hosts, self.command_target, shell_command(command), timeout)
+
+    def inspect(
+        self, match: str | None = None, job: str | None = None, seconds: int | None = None, *, sudo: bool = False
+    ) -> "Inspected":
+        """Look at a running job, by a pattern for its command line or by its Slurm id."""
+        from clusterkit.oncall.execute import as_root
+        from clusterkit.oncall.inspect import Target, inspect
+
+        target = Target(match, job, seconds)
+        if job and not (self.options.hosts or self._cluster):  # by ssh, Slurm need not be on this machine
+            from clusterkit.hosts.choose import HostChoice
+            from clusterkit.remote.schedulers.slurm import running_job_number
+
+            target = replace(target, job=running_job_number(job))
+            self.choice = HostChoice(f"Slurm job {job}", scheduler="slurm", job=target.job)
+        return inspect(self.cluster, as_root(self.command_target) if sudo else self.command_target, target)
 
     def group(self) -> Any:
         """Return a `fabric.Group` of the hosts, with our ssh settings and key checks. It closes with the session."""
@@ -392,11 +410,11 @@ class Session:
             drop_hosts_in_use(self.deployment)
 
     def _choose_benchmark(self) -> None:
-        """With no plan file, add the builds that these hosts need for the program."""
+        """For triage, or with no plan file, add the builds that these hosts need for the program."""
         from clusterkit.session.benchmark import add_benchmark
 
-        if not (self.options.plan or self._builds):
-            add_benchmark(self.deployment)
+        if not self._builds and (self._is_triaging or not self.options.plan):
+            add_benchmark(self.deployment, may_use_pytorch=self._is_triaging)
 
     def _open(self, *, may_create: bool, pull: bool = False) -> "Cluster":
         if self._cluster is None:

@@ -1,4 +1,4 @@
-"""exec, shell, attach, put, get, collect, doctor, triage and disconnect."""
+"""exec, shell, attach, put, get, collect, doctor, inspect, triage and disconnect."""
 
 import shlex
 import time
@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 
 _TIMEOUT = "Seconds that a command may take (default 300)."
 _SUDO = "Run as root, by sudo with no password."
+_INSPECT_HELP: dict[str, Any] = {
+    "match": "Inspect the job whose command line matches this regular expression.",
+    "job": "Inspect this Slurm job. Its nodes are the hosts, unless --hosts gives a way to them by ssh.",
+    "sudo": "Inspect as root, by sudo with no password.",
+}
 
 
 @task(
@@ -177,8 +182,31 @@ def doctor(chain: Chain, verbose: bool = False, out: str | None = None) -> None:
         chain.fail()
 
 
-@task(AD_HOC, out="The archive to write.", run="The run to include (default: latest, if there is one).")
-def collect(chain: Chain, out: str | None = None, run: str | None = None) -> None:
+@task(AD_HOC, **_INSPECT_HELP, seconds="How long to watch (default 3). Give more than a step of the job takes.")
+def inspect(
+    chain: Chain, match: str | None = None, job: str | None = None, seconds: str | None = None, sudo: bool = False
+) -> None:
+    """Look at a running job on every host, and name the rank that holds it up.
+
+    Example: ckit inspect --match train.py --hosts 'gpu[01-16]'
+    """
+    found = chain.session.inspect(match, job, whole_number(seconds, "seconds"), sudo=sudo)
+    chain.show(found.lines(), found.document())
+    if not found.is_clear:
+        chain.fail()
+
+
+@task(
+    AD_HOC, **_INSPECT_HELP, out="The archive to write.", run="The run to include (default: latest, if there is one)."
+)
+def collect(
+    chain: Chain,
+    out: str | None = None,
+    run: str | None = None,
+    match: str | None = None,
+    job: str | None = None,
+    sudo: bool = False,
+) -> None:
     """Make one archive for a support ticket, with secrets masked.
 
     Example: ckit collect --hosts 'gpu[01-16]' --out ticket.tar.gz
@@ -190,8 +218,10 @@ def collect(chain: Chain, out: str | None = None, run: str | None = None) -> Non
     session = chain.session
     folders = [record.find_run(run).parent] if run else record.past_runs()[-1:]
     archive = Path(out or f"clusterkit-{time.strftime('%Y%m%d-%H%M%S')}.tar.gz")
+    reports = {"inspect.txt": session.inspect(match, job, sudo=sudo).lines()} if match or job else {}
     found, facts = examine(session.cluster, session.command_target, session.plan_if_given)
-    transfer.collect(session.cluster, facts, "\n".join(diagnosis_lines(found, verbose=True)), folders, archive)
+    reports["doctor.txt"] = list(diagnosis_lines(found, verbose=True))
+    transfer.collect(session.cluster, facts, reports, folders, archive)
     chain.show([str(archive)], {"archive": str(archive)})
     if len(facts) < len(session.cluster.hosts):
         console.say("error: some hosts did not answer; the archive's doctor.txt names them")

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from clusterkit.deploy.node import Node
 from clusterkit.facts import gpus, network
-from clusterkit.launchers import launcher_of
-from clusterkit.plans.model import Case, Plan, default_kind
+from clusterkit.launchers import NAMED_LAUNCHERS, Launcher, launcher_of
+from clusterkit.plans.model import ON_GLOO, Case, Plan, default_kind
 from clusterkit.plans.sweep import Sweep
 from clusterkit.results.ceiling import NIC_EFFICIENCY, Hardware, ceiling
 from clusterkit.run.preflight import fullest_fabric
@@ -20,13 +20,15 @@ from clusterkit.workloads.rehearsal import without_handshakes
 
 SUITE = "triage"
 MOST_HOSTS_IN_A_MESH = 256
+_PYTORCH_START_SECONDS = 45
 _CPU_FILLS_UP_TO_GBPS = 1  # above this, one TCP stream is no measure of the line
 
 
 def triage_plan(plan: Plan | None, image: str | None) -> Plan:
     """Make triage's plan. A plan lends its image, builds and settings. Its cases stay: its builds depend on them."""
     cases = plan.cases if plan else []
-    blank = Case(suite="", name="", binary="", image=cases[0].image if cases else image)
+    blank = Case(suite="", name="", binary="", image=image)
+    blank = replace(blank, image=cases[0].image, python=cases[0].python) if cases else blank
     model = next((case for case in cases if workload_of(case).is_benchmark), blank)
     folder, slash, _ = model.binary.rpartition("/")
     binary = f"{folder}{slash}all_reduce_perf"
@@ -57,8 +59,12 @@ def on_cpus(template: Case, nodes: Sequence[Node], readiness: Readiness, given_g
     if len(nodes) <= MOST_HOSTS_IN_A_MESH:  # this shows a cut link that the ring does not use
         env["OMPI_MCA_mpi_preconnect_all"] = "1"
     args = ["-b", size, "-e", size, "-w", "1", "-n", "4"]
-    case = replace(template, args=args, env=env, nodes=1, ranks=1, rank_per_gpu=False, timeout=15 + len(nodes) // 8)
-    launcher = launcher_of(nodes[0].mpi) if nodes[0].mpi else None
+    timeout = 15 + len(nodes) // 8
+    launcher: type[Launcher] | None = launcher_of(nodes[0].mpi) if nodes[0].mpi else None
+    if not template.uses_mpi:
+        args += ON_GLOO
+        timeout, launcher = timeout + _PYTORCH_START_SECONDS, NAMED_LAUNCHERS[template.launcher or ""]
+    case = replace(template, args=args, env=env, nodes=1, ranks=1, rank_per_gpu=False, timeout=timeout)
     variable = launcher.interface_variable if launcher else None
     alike = [_interfaces_like(node, used[node.name].interface) for node in nodes if used]
     names = set[str]().union(*alike)  # a host that lacks one fails on it, unless the hosts differ in their names

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from clusterkit.job import DEFAULT_TIMEOUT, HostPaths, Job
+from clusterkit.job import DEFAULT_TIMEOUT, USUAL_PYTHON, HostPaths, Job
 from clusterkit.plans.model import Case, Kind
 from clusterkit.results.judge import Finding
 from clusterkit.results.log import LogReader, Output
@@ -70,7 +70,14 @@ class Workload:
     def check(self) -> None:
         """Refuse a case whose settings do not suit its kind."""
 
+    @property
+    def _is_python_script(self) -> bool:
+        """As torchrun takes one: it need not be executable."""
+        return not self.case.uses_mpi and self.case.binary.endswith(".py")
+
     def program(self, paths: HostPaths) -> Program:
+        if self._is_python_script:
+            return Program(paths.fill(self.case.python or USUAL_PYTHON))
         return Program(paths.fill(self.case.binary), [*map(paths.fill, self.case.binary_dirs), *paths.programs])
 
     def job(self, paths: HostPaths) -> Job:
@@ -86,6 +93,8 @@ class Workload:
             env={name: paths.fill(value) for name, value in case.env.items()},
             unset=case.unset,
             cwd=case.cwd and paths.fill(case.cwd),
+            launcher=case.launcher or "mpi",
+            python=paths.fill(case.python or USUAL_PYTHON),
             mpi_args=case.mpi_args,
             timeout=case.timeout or DEFAULT_TIMEOUT,
             is_benchmark=self.is_benchmark,
@@ -94,7 +103,7 @@ class Workload:
         )
 
     def arguments(self) -> list[str]:
-        return self.case.args
+        return [self.case.binary, *self.case.args] if self._is_python_script else self.case.args
 
     def report_args(self) -> list[str]:
         return []

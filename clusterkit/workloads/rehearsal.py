@@ -72,6 +72,7 @@ def _rehearsed(case: Case, collective: str) -> Case:
         expect=None,
         metrics={},
         cwd=None,
+        launcher=None,
         binary_dirs=[],
         usual_seconds=case.usual_seconds and _USUAL_SECONDS,
     )

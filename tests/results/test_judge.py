@@ -8,7 +8,6 @@ from clusterkit.results.causes import causes
 from clusterkit.results.judge import judge_file, judge_table, slow_path
 from clusterkit.results.log import read_bytes
 from clusterkit.results.metrics import table_metrics
-from clusterkit.run.hang import RankState, Snapshot
 from tests.results.samples import FOOTER, header, healthy, row
 from tests.support.cli import DATA, needs_data
 
@@ -187,9 +186,3 @@ def test_a_test_of_the_device_api_that_fails_names_virtual_memory():
 def test_idle_rdma_ports_are_no_fallback_where_nvlink_joins_the_hosts():
     output, idle = read_bytes(healthy().encode())[0], {"a": {"port_xmit_data": 0}}
     assert (expect.transport(output, idle, within_nvlink=True), expect.transport(output, idle)) == ("nvlink", "tcp")
-
-
-@pytest.mark.parametrize("line", ["has not launched any operations", "has status ABORT"])
-def test_the_rank_that_ras_names_is_the_odd_one(line):
-    ranks = [RankState(rank, "host", "1", "S", ()) for rank in range(3)]
-    assert Snapshot(ranks=ranks, ras=f"  Rank 2 {line} -- GPU 2 managed by process 1").odd_ones()[0] == ranks[2:]

@@ -43,7 +43,7 @@ def case_of(kind="perf", **settings):
 
 
 def launcher_of(case, mpi=OPEN_MPI, paths=PATHS):
-    placement = Placement(["a", "b"], ["10.0.0.1", "10.0.0.2"], mpi, interface="eth7", interface_names=["eth7"])
+    placement = Placement(["a", "b"], ["10.0.0.1", "10.0.0.2"], mpi, interface="eth7", interface_by_host=["eth7"] * 2)
     return launchers.choose(workload_of(case).job(paths), placement)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from clusterkit.errors import InputError
 from clusterkit.facts.gpus.amd import Amd
-from clusterkit.facts.gpus.base import Gpu, Toolkit, Vendor
+from clusterkit.facts.gpus.base import Gpu, GpuUse, Toolkit, Vendor
 from clusterkit.facts.gpus.nvidia import Nvidia
 from clusterkit.facts.probe import WEDGED, Facts
 
-__all__ = ["Gpu", "Toolkit", "Vendor"]
+__all__ = ["Gpu", "GpuUse", "Toolkit", "Vendor"]
 
 VENDORS: dict[str, Vendor] = {vendor.name: vendor for vendor in (Nvidia(), Amd())}
 PROBES = {name: probe for vendor in VENDORS.values() for name, probe in vendor.probes.items()}
@@ -20,6 +20,7 @@ LINK_PROBES = {name: probe for vendor in VENDORS.values() for name, probe in ven
 USER_PROBES = {name: probe for vendor in VENDORS.values() for name, probe in vendor.user_probes.items()}
 CHECK_PROBES = {name: probe for vendor in VENDORS.values() for name, probe in vendor.check_probes.items()}
 COUNTER_PROBES = {name: probe for vendor in VENDORS.values() for name, probe in vendor.counter_probes.items()}
+USE_PROBES = {name: probe for vendor in VENDORS.values() for name, probe in vendor.use_probes.items()}
 STATE_PROBES = {name: probe for vendor in VENDORS.values() for name, probe in vendor.state_probes.items()}
 _TAKEN_MIB = 2048
 
@@ -58,6 +59,10 @@ def link_domain(facts: Facts) -> str | None:
 
 def counters(facts: Facts) -> dict[str, float]:
     return {name: count for vendor in VENDORS.values() for name, count in vendor.counters(facts).items()}
+
+
+def use(facts: Facts) -> list[GpuUse]:
+    return [gpu for vendor in VENDORS.values() for gpu in vendor.use(facts)]
 
 
 def users(facts: Facts) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from clusterkit.facts.check import Check
 from clusterkit.facts.gpus import amd_checks
-from clusterkit.facts.gpus.base import Gpu, Toolkit, Vendor, granted
+from clusterkit.facts.gpus.base import Gpu, GpuUse, Toolkit, Vendor, granted
 from clusterkit.facts.probe import WEDGED, Facts, probes_in
 from clusterkit.scripts import script
 
@@ -29,6 +29,7 @@ class Amd(Vendor):
     user_probes = {
         "kfd_users": 'for queue in /sys/class/kfd/kfd/proc/*/queues/*; do [ -e "$queue" ] && echo "$queue"; done'
     }
+    use_probes = {"amd_use": "grep -sH . /sys/class/drm/card*/device/*_busy_percent"}
     state_probes = {"rocm_smi": "limited rocm-smi"}
     toolkit_probes = probes_in(__file__, "amd_toolkit.sh")
     check_probes = amd_checks.PROBES
@@ -45,6 +46,11 @@ class Amd(Vendor):
 
     def find_library_script(self) -> str:
         return 'home=${ROCM_PATH:-/opt/rocm}; [ ! -e "$home/include/rccl/rccl.h" ] || echo "$home"'
+
+    def use(self, facts: Facts) -> list[GpuUse]:
+        percent = {path: int(value) for path, value in facts["amd_use"].files.items() if value.isdecimal()}
+        busy = [path for path in percent if path.endswith("/gpu_busy_percent")]
+        return [GpuUse(percent[path], percent.get(path.replace("/gpu_busy", "/mem_busy"), 0)) for path in busy]
 
     def driver(self, facts: Facts) -> str:
         return facts["amdgpu"].files.get("/sys/module/amdgpu/version", "")

@@ -18,6 +18,14 @@ class Gpu:
 
 
 @dataclass(frozen=True)
+class GpuUse:
+    """In per cent of the last moment."""
+
+    busy: int
+    memory_busy: int
+
+
+@dataclass(frozen=True)
 class Toolkit:
     """A vendor's compiler and runtime on one node."""
 
@@ -41,6 +49,7 @@ class Vendor(ABC):
     probes: ClassVar[Probes]  # for `gpus`, `driver` and `trouble`
     link_probes: ClassVar[Probes] = {}
     user_probes: ClassVar[Probes]
+    use_probes: ClassVar[Probes]
     state_probes: ClassVar[Probes]  # whose output is kept after a failed case
     toolkit_probes: ClassVar[Probes]
     driver_limit_probes: ClassVar[Probes] = {}
@@ -53,6 +62,9 @@ class Vendor(ABC):
     @abstractmethod
     def find_library_script(self) -> str:
         """Return a script that prints the home of a library that is installed, or nothing."""
+
+    @abstractmethod
+    def use(self, facts: Facts) -> list[GpuUse]: ...
 
     @abstractmethod
     def driver(self, facts: Facts) -> str: ...

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from clusterkit.facts.check import Check
 from clusterkit.facts.gpus import nvidia_checks
-from clusterkit.facts.gpus.base import Gpu, Toolkit, Vendor, granted
+from clusterkit.facts.gpus.base import Gpu, GpuUse, Toolkit, Vendor, granted
 from clusterkit.facts.probe import WEDGED, Facts
 from clusterkit.scripts import script
 
@@ -30,6 +30,7 @@ class Nvidia(Vendor):
         "fabric": "have nvidia-smi && limited nvidia-smi -q | grep -A4 '^ *Fabric$'",
     }
     user_probes = {"nvidia_users": "limited nvidia-smi --query-compute-apps=pid,process_name --format=csv,noheader"}
+    use_probes = {"nvidia_use": "nvidia-smi --query-gpu=utilization.gpu,utilization.memory --format=csv,noheader"}
     state_probes = {"nvidia_smi": "limited nvidia-smi"}
     toolkit_probes = {
         "nvcc": 'nvcc=$(command -v "${CUDA_HOME:+$CUDA_HOME/bin/}nvcc") && limited "$nvcc" --version',
@@ -47,6 +48,10 @@ class Nvidia(Vendor):
 
     def find_library_script(self) -> str:
         return script(_HERE / "nvidia_library.sh")
+
+    def use(self, facts: Facts) -> list[GpuUse]:
+        found = re.findall(r"(?m)^(\d+) %, (\d+) %$", facts["nvidia_use"].text)
+        return [GpuUse(int(busy), int(memory)) for busy, memory in found]
 
     def driver(self, facts: Facts) -> str:
         return next((version for _, _, version, _ in _rows(facts)), "")

@@ -120,6 +120,20 @@ class SlurmJob:
         return dict(re.findall(r"(\w+)=(\S*)", _slurm("scontrol", "-o", "show", "job", self.number).stdout))
 
 
+def running_job_number(name: str) -> str:
+    """Return the number that a job's processes know it by, which for an array's task is not its name."""
+    if not re.fullmatch(r"[0-9]+(?:[_+][0-9]+)?", name):
+        raise InputError(f"--job {name!r} is no Slurm job id, such as 1234 or 1234_5")
+    shown = _slurm("scontrol", "-o", "show", "job", name)
+    jobs = dict(re.findall(r"(?m)^JobId=(\d+) .*? JobState=(\w+)", shown.stdout))
+    if not jobs:
+        raise InputError(f"Slurm job {name}: {shown.stderr.strip()}; for one that has ended, give its log to `explain`")
+    number = name if name in jobs else next(iter(jobs))
+    if jobs[number] != "RUNNING":
+        raise ClusterError(f"Slurm job {name} is {jobs[number].lower()}, not running")
+    return str(number)
+
+
 def open_slurm(partition: str, settings: Slurm, nodes: int, name: str) -> Cluster:
     if not partition and "SLURM_JOB_ID" in os.environ:
         return SlurmJob(os.environ["SLURM_JOB_ID"]).cluster()

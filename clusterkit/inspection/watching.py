@@ -1,0 +1,175 @@
+"""Watch a job's ranks and their hosts for a few seconds."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from clusterkit.errors import HostError, HostLost
+from clusterkit.facts import gpus, kernel_log
+from clusterkit.facts.probe import WEDGED, Facts, Reading, gather_side_by_side
+from clusterkit.inspection import ras, stacks
+from clusterkit.inspection.processes import TICKS_A_SECOND, parse_stats
+from clusterkit.inspection.py_spy import PySpy
+from clusterkit.inspection.ranks import FoundJob, Rank
+from clusterkit.inspection.snapshot import Snapshot, WatchedHost, WatchedRank
+from clusterkit.remote.fanout import fan_out
+from clusterkit.remote.host import Host
+from clusterkit.remote.quoting import quote
+from clusterkit.scripts import script
+
+_SAMPLES_A_SECOND = 50
+_SPARE_SECONDS = 8
+_GPU_TOOL_LIMIT = 5
+_NATIVE_LIMIT = 12
+_ALIKE_WITH_A_NATIVE_STACK = 2  # each costs a second of CPU, and pauses its rank
+_RECENT_SECONDS = 3600
+_DENIED = re.compile(r"(?i)permission denied|not permitted")
+_NO_PERMISSION = "no permission; try --sudo"
+
+
+def watch(hosts: Sequence[Host], job: FoundJob, seconds: int, errors: Mapping[str, HostError]) -> Snapshot:
+    snapshot = Snapshot(job, seconds, errors=dict(errors))
+    ranks_on: dict[str, list[Rank]] = defaultdict(list)
+    for rank in job.ranks:
+        ranks_on[rank.process.host].append(rank)
+    asked_for_ras = list(ranks_on)[:2]  # two, in case the first is the one that is stuck
+    with PySpy() as ours:
+        found = fan_out([host for host in hosts if any(r.process.is_python for r in ranks_on[host.name])], ours.path_on)
+    for name, error in found.errors.items():
+        snapshot.could_not_read(name, f"Python stacks: {error}")
+    snapshot.errors |= {name: error for name, error in found.errors.items() if isinstance(error, HostLost)}
+
+    def look(host: Host) -> Facts:
+        probes = _probes(ranks_on[host.name], seconds, found.values.get(host.name))
+        if host.name in asked_for_ras:
+            probes["ras"] = ras.probe(ranks_on[host.name][0].process, seconds)
+        limits = dict.fromkeys(gpus.USE_PROBES, _GPU_TOOL_LIMIT)
+        return gather_side_by_side(host, probes, seconds + _SPARE_SECONDS, **limits)
+
+    seen = fan_out([host for host in hosts if host.name not in snapshot.errors], look)
+    snapshot.errors |= seen.errors
+    ages = (kernel_log.uptime(facts) - r.process.stat.started for n, facts in seen.values.items() for r in ranks_on[n])
+    age = min(max(ages, default=0), _RECENT_SECONDS)
+    for name, facts in seen.values.items():
+        snapshot.hosts[name] = _read_host(snapshot, name, facts, age)
+        watched = (_read_rank(snapshot, rank, facts, found.values.get(name)) for rank in ranks_on[name])
+        snapshot.ranks += filter(None, watched)
+    snapshot.ranks.sort(key=lambda rank: rank.number or 0)
+    snapshot.ras = max((ras.reports(facts["ras"].text) for facts in seen.values.values()), key=len, default=[])
+    for process in (*job.unreadable, *(rank.process for rank in job.ranks if rank.process.command)):
+        if not process.is_readable:
+            snapshot.could_not_read(process.host, f"the numbers and stacks of another user's ranks: {_NO_PERMISSION}")
+    return snapshot
+
+
+def _probes(ranks: Sequence[Rank], seconds: int, py_spy: str | None) -> dict[str, str]:
+    if not ranks:
+        return dict(kernel_log.EVENT_PROBES)
+    pids = [str(rank.process.pid) for rank in ranks]
+    counters = script(Path(__file__).with_name("counters.sh"), pids)
+    probes = {"before": counters, "after": f"sleep {seconds}\n{counters}", **gpus.USE_PROBES, **kernel_log.EVENT_PROBES}
+    for rank in (rank for rank in ranks if rank.process.is_python and py_spy):
+        options = f"--nonblocking --idle --threads --rate {_SAMPLES_A_SECOND} --duration {seconds} --format raw"
+        probes[f"python_{rank.process.pid}"] = (
+            f"{quote(py_spy or '')} record {options} -o /dev/stdout -p {rank.process.pid}"
+        )
+    return probes
+
+
+def _read_host(snapshot: Snapshot, name: str, facts: Facts, age: float) -> WatchedHost:
+    """`age` is how far back a kernel event may be."""
+    if _DENIED.search(facts["kernel_log"].text.partition("\n")[0]):
+        snapshot.could_not_read(name, f"the kernel log: {_NO_PERMISSION}")
+    if any(facts[probe].status == WEDGED for probe in gpus.USE_PROBES):
+        snapshot.could_not_read(name, "GPU use: the driver does not answer")
+    sent = _bytes_sent(facts["after"].text) - _bytes_sent(facts["before"].text)
+    events = kernel_log.lines(facts, since=kernel_log.uptime(facts) - age)
+    return WatchedHost(max(sent, 0) / snapshot.seconds, gpus.use(facts), events)
+
+
+def _bytes_sent(counters: str) -> int:
+    by_interface = re.findall(r"(?m)^ *[^\s:/]+: *(?:\d+ +){8}(\d+)", counters)
+    words_by_rdma_port = re.findall(r"(?m)/port_xmit_data:(\d+)$", counters)
+    return sum(map(int, by_interface)) + 4 * sum(map(int, words_by_rdma_port))
+
+
+def _read_rank(snapshot: Snapshot, rank: Rank, facts: Facts, py_spy: str | None) -> WatchedRank | None:
+    """Return None for one that has ended meanwhile."""
+    host, pid = rank.process.host, rank.process.pid
+    both = f"{facts['before'].text}\n{facts['after'].text}"
+    own = "\n".join(re.findall(rf"(?m)^{pid}/task/{pid}/\w+:(.*)", both))
+
+    def rise(counter: str) -> int:
+        values = re.findall(rf"(?m)^{counter}:\s+(\d+)", own)
+        return int(values[-1]) - int(values[0]) if values else 0
+
+    stats = parse_stats(own)
+    if len(stats) < 2 or stats[1].state == "Z":
+        return None
+    before, after = stats
+    record = facts[f"python_{pid}"]
+    samples = stacks.python_samples(record.text)
+    if record.text and not samples:
+        snapshot.could_not_read(host, f"Python stacks: {_why_not(record)}")
+    inner_pid = re.search(r"(?m)^NSpid:.*\s(\d+)$", own)
+    return WatchedRank(
+        host=host,
+        pid=pid,
+        number=rank.number,
+        state=after.state if after.state == before.state else "R",
+        inner_pid=int(inner_pid[1]) if inner_pid else pid,
+        kernel_calls=tuple(re.findall(rf"(?m)^{pid}/task/{pid}/wchan:([a-z_].*)", both)),
+        cpu_share=(after.cpu_ticks - before.cpu_ticks) / TICKS_A_SECOND / snapshot.seconds,
+        wakeups=rise("voluntary_ctxt_switches"),
+        bytes_written=rise("wchar"),
+        samples=samples,
+        py_spy=py_spy if samples else None,
+    )
+
+
+def add_native_stacks(hosts: Sequence[Host], snapshot: Snapshot) -> None:
+    """Take them of a few ranks of each group that is alike in Python, and of every rank that has no Python stack."""
+    readable = {(rank.process.host, rank.process.pid) for rank in snapshot.job.ranks if rank.process.is_readable}
+    alike: dict[object, list[WatchedRank]] = defaultdict(list)
+    for rank in snapshot.ranks:
+        if rank.state in "RS" and not rank.has_moved and (rank.host, rank.pid) in readable:
+            alike[(rank.python, rank.kernel_calls) if rank.python else rank].append(rank)
+    chosen: dict[str, list[WatchedRank]] = defaultdict(list)
+    for rank in (rank for ranks in alike.values() for rank in ranks[:_ALIKE_WITH_A_NATIVE_STACK]):
+        chosen[rank.host].append(rank)
+
+    def take(host: Host) -> None:
+        facts = gather_side_by_side(host, _native_probes(chosen[host.name]), _NATIVE_LIMIT)
+        for rank in chosen[host.name]:
+            rank.native = stacks.native_stack(facts[f"native_{rank.pid}"].text)
+            if not rank.native:
+                snapshot.could_not_read(host.name, f"native stacks: {_why_not(facts[f'native_{rank.pid}'])}")
+        # With no samples, only a second look shows whether a rank stays where it is.
+        if unsampled := [rank for rank in chosen[host.name] if rank.native and not rank.python]:
+            facts = gather_side_by_side(host, _native_probes(unsampled), _NATIVE_LIMIT)
+            for rank in unsampled:
+                later = stacks.native_stack(facts[f"native_{rank.pid}"].text)
+                rank.native_changed = bool(later) and stacks.waiting_in((), later) != rank.call
+
+    snapshot.errors |= fan_out([host for host in hosts if host.name in chosen], take).errors
+    for ranks in alike.values():
+        for rank in ranks:
+            rank.native = rank.native or next((other.native for other in ranks if other.native), ())
+
+
+def _native_probes(ranks: Sequence[WatchedRank]) -> dict[str, str]:
+    gdb = Path(__file__).with_name("gdb.sh")
+    return {
+        f"native_{rank.pid}": f"{quote(rank.py_spy)} dump --native -p {rank.pid}"
+        if rank.py_spy
+        else script(gdb, pid=rank.pid)
+        for rank in ranks
+    }
+
+
+def _why_not(reading: Reading) -> str:
+    if _DENIED.search(reading.text):
+        return _NO_PERMISSION
+    lines = [line for line in reading.text.splitlines() if line and not line.startswith("py-spy>")]
+    return "it took too long" if reading.status == WEDGED or not lines else re.sub(r"\b\d{3,}\b", "N", lines[0])[:200]
