@@ -8,10 +8,10 @@ import sys
 from functools import cache
 
 TASKS_ON_HOSTS = {
-    *("deploy", "build", "run", "teardown", "doctor", "triage"),
+    *("deploy", "build", "run", "teardown", "doctor", "inspect", "triage"),
     *("status", "exec", "shell", "attach", "put", "get", "collect"),
 }
-_SIGNS_OF_NO_SSH = re.compile(r"-h|--help|--dry|--detach|(--hosts=)?(localhost|slurm:.*|k8s:.*)")
+_SIGNS_OF_NO_SSH = re.compile(r"-h|--help|--dry|--detach|--job(=.*)?|(--hosts=)?(localhost|slurm:.*|k8s:.*)")
 
 
 @cache

@@ -3,10 +3,11 @@
 import gzip
 import os
 import re
-import sys
+import tarfile
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from compression import zstd
 from functools import partial
 from io import BufferedReader
 from pathlib import Path, PurePosixPath
@@ -18,14 +19,6 @@ from clusterkit.remote.files import Progress, remote_path
 from clusterkit.remote.host import TRANSFER_TIMEOUT, Host, Result
 from clusterkit.remote.link import CHUNK
 from clusterkit.remote.quoting import quote
-
-if sys.version_info >= (3, 14):
-    import tarfile
-
-    from compression import zstd
-else:
-    from backports import zstd
-    from backports.zstd import tarfile  # Debian 12's own has no filters
 
 Copy = Callable[[str, IO[bytes], BinaryIO], None]
 """Writes a file's contents, given its name, in the place of a plain copy."""
