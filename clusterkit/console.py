@@ -6,6 +6,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+lazy from rich.console import Console
+lazy from rich.live import Live
+lazy from rich.spinner import Spinner
+lazy from rich.text import Text
+
 from clusterkit.secrets import mask
 
 _lock = threading.Lock()
@@ -41,11 +46,6 @@ def progress(text: str) -> Iterator[Callable[[str], None]]:
     if not sys.stderr.isatty():
         yield lambda _: None
         return
-    from rich.console import Console
-    from rich.live import Live
-    from rich.spinner import Spinner
-    from rich.text import Text
-
     spinner = Spinner("dots", Text(text))
     with Live(spinner, console=Console(file=sys.stderr), transient=True, redirect_stdout=False):
         yield lambda update: spinner.update(text=Text(mask(update)))

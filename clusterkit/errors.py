@@ -1,6 +1,7 @@
 """The errors that users see. Each is a short message and an exit status, never a traceback."""
 
 from collections.abc import Iterable
+lazy import difflib
 
 
 class ClusterkitError(Exception):
@@ -47,8 +48,6 @@ class Terminated(KeyboardInterrupt):
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """Return the end of a message about an unknown word."""
-    import difflib
-
     known = sorted(choices)
     if nearest := difflib.get_close_matches(word, known, n=1):
         return f"did you mean {nearest[0]!r}?"

@@ -63,7 +63,7 @@ class Job:
     def nodes(self) -> int:
         return len(self.slots)
 
-    def with_program(self, path: str) -> "Job":
+    def with_program(self, path: str) -> Job:
         return replace(self, argv=[path, *self.argv[1:]])
 
     @property

@@ -7,6 +7,8 @@ import re
 import sys
 from functools import cache
 
+lazy from clusterkit.remote.ssh import keepers
+
 TASKS_ON_HOSTS = {
     *("deploy", "build", "run", "teardown", "doctor", "inspect", "triage"),
     *("status", "exec", "shell", "attach", "put", "get", "collect"),
@@ -18,8 +20,6 @@ _SIGNS_OF_NO_SSH = re.compile(r"-h|--help|--dry|--detach|--job(=.*)?|(--hosts=)?
 def prepare() -> None:
     collect_less_garbage()
     if seems_to_need_ssh([*sys.argv[1:], os.environ.get("CLUSTERKIT_HOSTS", "")]) and "SLURM_JOB_ID" not in os.environ:
-        from clusterkit.remote.ssh import keepers
-
         keepers.start_early()
 
 

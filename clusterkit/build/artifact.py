@@ -48,7 +48,7 @@ class Artifact:
     targets: list[str]
     toolchain: Toolchain
     platform: tuple[str, ...]
-    needs: Mapping[str, "Artifact"]
+    needs: Mapping[str, Artifact]
     surroundings: Surroundings
 
     @property

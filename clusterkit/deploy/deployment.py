@@ -118,7 +118,7 @@ class Deployment:
                 raise InputError(f"{folded_lines(stale)}\nRun `deploy` first.")
         self._is_current = True
 
-    def only(self, host: Host) -> "Deployment":
+    def only(self, host: Host) -> Deployment:
         """Return a view of one host that has been deployed."""
         view, cluster = copy(self), copy(self.cluster)
         view.cluster, cluster.hosts, view._is_current = cluster, [host], True
@@ -345,7 +345,7 @@ class Deployment:
 
     def _supply_images(
         self, hosts: list[Host], started: Mapping[tuple[str, str], str | None], pull_token: str
-    ) -> dict[tuple[str, str], "Future[None]"]:
+    ) -> dict[tuple[str, str], Future[None]]:
         arrivals = dict[tuple[str, str], Future[None]]()
         for image in self._container_images:
             alike: dict[tuple[str, bool], list[Host]] = {}

@@ -53,7 +53,7 @@ class ImageSupply:
         self._arrivals: dict[str, Future[None]] = {}
         self._stop_the_rest = threading.Event()
 
-    def start(self, lacking: Sequence[Host], having: Sequence[Host]) -> dict[str, "Future[None]"]:
+    def start(self, lacking: Sequence[Host], having: Sequence[Host]) -> dict[str, Future[None]]:
         """Return what each host can wait for. The first of them is served first."""
         self._arrivals = {host.name: Future() for host in lacking}
 

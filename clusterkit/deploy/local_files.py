@@ -19,7 +19,7 @@ class LocalFile:
     is_executable: bool
 
     @classmethod
-    def read(cls, path: Path) -> "LocalFile":
+    def read(cls, path: Path) -> LocalFile:
         if path.is_symlink():
             return cls(path, hashlib.sha256(b"link " + os.fsencode(os.readlink(path))).hexdigest(), is_executable=False)
         found = hashlib.sha256()

@@ -30,7 +30,7 @@ def deployment_name(plan: Plan, image: str | None = None) -> str:
 def local_user() -> str:
     try:
         return slug(getpass.getuser(), 24)
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         return f"uid{os.getuid()}"
 
 

@@ -20,7 +20,7 @@ class _Counters:
     ticks: int
 
     @classmethod
-    def of(cls, host: Host) -> "_Counters":
+    def of(cls, host: Host) -> _Counters:
         uptime, cpu, _, _, *interfaces = host.run(
             "cat /proc/uptime; head -n 1 /proc/stat; cat /proc/net/dev"
         ).stdout.splitlines()
@@ -28,7 +28,7 @@ class _Counters:
         received = sum(int(line.partition(":")[2].split()[0]) for line in interfaces)
         return cls(float(uptime.split()[0]), received, ticks[3], sum(ticks))
 
-    def rate_since(self, earlier: "_Counters") -> float:
+    def rate_since(self, earlier: _Counters) -> float:
         return (self.received - earlier.received) / max(self.at - earlier.at, _INTERVAL)
 
 

@@ -1,23 +1,20 @@
 """The result of one check of a node."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from clusterkit.facts.probe import MISSING, WEDGED, Facts
-
-if TYPE_CHECKING:  # it brings the log reader, which reading facts does not need
-    from clusterkit.results.record import Level
+from clusterkit.results.level import Level
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    level: "Level"
+    level: Level
     evidence: str = ""
     fix: str = ""
 
 
-def judged(name: str, problem: object, fix: str, level: "Level" = "failed") -> Check:
+def judged(name: str, problem: object, fix: str, level: Level = "failed") -> Check:
     """Return ok if `problem` is empty. Else it is what is wrong, as text or a list of texts."""
     text = "; ".join(problem) if isinstance(problem, list) else str(problem)
     return Check(name, level, text, fix) if problem else Check(name, "ok")

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+lazy import difflib
 
 from clusterkit.errors import InputError, suggestion
 from clusterkit.hosts.names import MAX_HOSTS, expand
@@ -89,8 +90,6 @@ def _parse_line(line: str) -> Iterator[HostSpec]:
 @cache
 def _check_label(key: str, value: str) -> None:
     """Refuse one that is more likely a mistyped option, or another tool's, which would be ignored."""
-    import difflib
-
     if (
         not _LABEL.fullmatch(key)
         or _LOGIN_SETTING.fullmatch(key)

@@ -4,14 +4,12 @@ import math
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from functools import lru_cache
-from typing import TypeVar
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 from clusterkit.errors import InputError
 
 MAX_HOSTS = 4096
-Value = TypeVar("Value", bound=Hashable)
 
 
 def expand(pattern: str) -> list[str]:
@@ -58,7 +56,7 @@ def _by_last_number(names: Iterable[str]) -> list[str]:
     return [*others, *(f"{head}[{','.join(listed)}]{tail}" for (head, tail), listed in numbers.items())]
 
 
-def by_value(values: Mapping[str, Value]) -> dict[Value, list[str]]:
+def by_value[Value: Hashable](values: Mapping[str, Value]) -> dict[Value, list[str]]:
     """Return the hosts that have each value, in their order."""
     hosts: dict[Value, list[str]] = {}
     for name, value in values.items():
@@ -66,7 +64,7 @@ def by_value(values: Mapping[str, Value]) -> dict[Value, list[str]]:
     return hosts
 
 
-def group(values: Mapping[str, Value]) -> list[tuple[Value, list[str]]]:
+def group[Value: Hashable](values: Mapping[str, Value]) -> list[tuple[Value, list[str]]]:
     """Each distinct value once, with the hosts that gave it: the majority first, the odd ones last."""
     return sorted(by_value(values).items(), key=lambda item: -len(item[1]))
 

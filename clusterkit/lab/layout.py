@@ -16,7 +16,7 @@ class Lab:
     name: str
 
     @classmethod
-    def current(cls) -> "Lab":
+    def current(cls) -> Lab:
         name = os.environ.get("CLUSTERKIT_LAB", "default")
         if not re.fullmatch(r"\w{1,32}", name, re.ASCII):
             raise InputError(f"CLUSTERKIT_LAB must be letters, digits and underscores, not {name!r}")

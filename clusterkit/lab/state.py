@@ -23,7 +23,7 @@ class LabState:
     uplink_rate: int | None = None
 
     @classmethod
-    def of(cls, lab: Lab) -> "LabState":
+    def of(cls, lab: Lab) -> LabState:
         if not lab.hostfile.exists():
             raise InputError("no lab is running; start one with lab.up")
         return cls(**json.loads((lab.folder / "state.json").read_text()))

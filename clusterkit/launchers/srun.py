@@ -22,7 +22,7 @@ class Srun(Launcher):
         self._mpi, self._step, self._allocation = mpi, step, allocation
 
     @classmethod
-    def in_place_of(cls, mpi: MpiLauncher, allocation: SlurmJob, run_on_head: Callable[[str], str]) -> "Srun | None":
+    def in_place_of(cls, mpi: MpiLauncher, allocation: SlurmJob, run_on_head: Callable[[str], str]) -> Srun | None:
         if len(set(mpi.job.slots)) > 1 or not allocation.has_even_gpus:
             return None
         step = mpi.slurm_step(run_on_head)

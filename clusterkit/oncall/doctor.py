@@ -24,7 +24,8 @@ from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.fanout import fan_out
 from clusterkit.remote.host import Host
 from clusterkit.remote.shell import ShellEnded
-from clusterkit.results.record import Diagnosis, Level
+from clusterkit.results.level import Level
+from clusterkit.results.record import Diagnosis
 from clusterkit.run.detection import detect
 
 PROBES = MACHINE_PROBES | NETWORK_PROBES | network.HOST_PROBES | gpus.USER_PROBES | checks.PROBES

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+lazy import readline
 
 import platformdirs
 
@@ -35,8 +36,6 @@ class Prompt:
         if not sys.stdin.isatty():
             self._read(lambda: "")
         else:
-            import readline
-
             history = platformdirs.user_state_path("clusterkit", ensure_exists=True) / "history"
             history.touch(0o600)
             readline.read_history_file(history)

@@ -29,7 +29,7 @@ class PipedInput:
         self._reader = Background(lambda: self._read(first))
 
     @classmethod
-    def if_any(cls) -> "PipedInput | None":
+    def if_any(cls) -> PipedInput | None:
         if sys.stdin is None or stat.S_ISCHR(os.fstat(0).st_mode):  # a terminal, or /dev/null
             return None
         if not select.select([0], [], [], 0)[0]:

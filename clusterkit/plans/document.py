@@ -33,7 +33,7 @@ class Document:
     data: Any
 
     @classmethod
-    def parse(cls, name: str, text: str) -> "Document":
+    def parse(cls, name: str, text: str) -> Document:
         problem = None
         if re.match(r"\s*\{\s*[\"}]", text):
             try:

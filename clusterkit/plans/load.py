@@ -16,6 +16,10 @@ from clusterkit.plans.model import MAX_CASES, PLACEHOLDER, Case, GpuVendor, Plan
 from clusterkit.plans.mpi_options import parse_options
 from clusterkit.plans.native import read_lineage
 from clusterkit.plans.resolve import Origins, choose_system, resolve
+lazy from clusterkit.plans.formats.amd import read_runner_plan
+lazy from clusterkit.plans.formats.device_api import read_matrix
+lazy from clusterkit.plans.formats.mpirun_line import holds_mpirun, read_mpirun_lines
+lazy from clusterkit.plans.formats.volcano import is_volcano_job, read_volcano_job
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the shipped plans inside the package; a checkout has them at its top.
@@ -57,11 +61,8 @@ def load_plan(given: str, system: str | None = None, origins: Origins | None = N
 
 def _from_file(path: Path, system: str | None, origins: Origins | None) -> Plan:
     text = read_text(path)
-    if not _NATIVE_KEY.search(text):
-        from clusterkit.plans.formats.mpirun_line import holds_mpirun
-
-        if holds_mpirun(text):
-            return _from_mpirun(text, str(path), path.stem, system)
+    if not _NATIVE_KEY.search(text) and holds_mpirun(text):
+        return _from_mpirun(text, str(path), path.stem, system)
     return _from_document(Document.parse(str(path), text), path, system, origins)
 
 
@@ -73,8 +74,6 @@ def origin_of(given: str, system: str | None, title: str, key: str) -> str:
 
 
 def _from_mpirun(text: str, source: str, name: str, system: str | None) -> Plan:
-    from clusterkit.plans.formats.mpirun_line import read_mpirun_lines
-
     choose_system([], system, source)
     return Plan(name=name, cases=read_mpirun_lines(text, source, os.environ))
 
@@ -82,21 +81,15 @@ def _from_mpirun(text: str, source: str, name: str, system: str | None) -> Plan:
 def _from_document(document: Document, path: Path, system: str | None, origins: Origins | None) -> Plan:
     data = document.data
     if isinstance(data, tuple) or (isinstance(data, dict) and "apiVersion" in data):
-        from clusterkit.plans.formats.volcano import is_volcano_job, read_volcano_job
-
         choose_system([], system, document.name)
         for part in filter(is_volcano_job, data if isinstance(data, tuple) else [data]):
             return read_volcano_job(Document(document.name, document.text, part), path.stem)
     if not isinstance(data, dict) or "apiVersion" in data:
         raise InputError(f"{path}: not a plan: expected suites, an RCCL runner plan, a Volcano Job or mpirun lines")
     if "test_configurations" in data or "test_suites" in data:
-        from clusterkit.plans.formats.amd import read_runner_plan
-
         return read_runner_plan(document, path.stem, system)
     suites = data.get("suites")
     if "bench_args" in data or (isinstance(suites, list) and any(isinstance(s, dict) and "bins" in s for s in suites)):
-        from clusterkit.plans.formats.device_api import read_matrix
-
         choose_system([], system, document.name)
         return read_matrix(document, path.stem)
     return _from_native(document, path, system, origins)

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -33,7 +33,6 @@ from clusterkit.plans.model import (
 from clusterkit.plans.native import NativeFile, local_path
 from clusterkit.plans.schema import CaseEntry, Matrix, Nodes, Settings
 
-Part = TypeVar("Part", bound=msgspec.Struct)
 Origins = dict[str, dict[str, str]]
 """For each case's title, where each of its settings and variables was given."""
 
@@ -133,7 +132,7 @@ def resolve(files: list[NativeFile], name: str, system: str | None, origins: Ori
     )
 
 
-def _overlay(under: Part | None, over: Part, written: Iterable[str]) -> Part:
+def _overlay[Part: msgspec.Struct](under: Part | None, over: Part, written: Iterable[str]) -> Part:
     """`under`, with the keys that the child's file really gives."""
     return replace(under, **{key: getattr(over, key) for key in written}) if under else over
 

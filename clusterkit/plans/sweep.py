@@ -47,7 +47,7 @@ class Sweep:
     cycles: int = 1
 
     @classmethod
-    def from_args(cls, args: Sequence[str]) -> "Sweep":
+    def from_args(cls, args: Sequence[str]) -> Sweep:
         flags = flags_of(args)
 
         def number(flag: str, default: int) -> int:

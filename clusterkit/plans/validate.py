@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import inspect
@@ -10,7 +10,6 @@ from msgspec import inspect
 from clusterkit.errors import suggestion
 from clusterkit.plans.document import Document, Path
 
-Shape = TypeVar("Shape")
 _WORDS = {
     "`object`": "a mapping",
     "`array`": "a list",
@@ -25,7 +24,7 @@ _WORDS = {
 }
 
 
-def validate(
+def validate[Shape](
     document: Document, data: Any, shape: type[Shape], hook: Callable[[type, Any], Any] | None = None
 ) -> Shape:
     try:

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import Protocol
+
+lazy import fabric
 
 from clusterkit import console
 from clusterkit.errors import ClusterError, HostError, HostLost, Refused
@@ -19,11 +21,7 @@ from clusterkit.remote.link import CommandLink, Link
 from clusterkit.remote.shell import BEAT
 from clusterkit.remote.ssh.kept_link import KeptLink, Logins
 from clusterkit.remote.ssh.known_hosts import UnknownHostKey
-
-if TYPE_CHECKING:
-    import fabric
-
-Value = TypeVar("Value")
+lazy from clusterkit.remote.ssh.group import fabric_group
 
 
 class Scheduler(Protocol):
@@ -58,7 +56,7 @@ class Cluster:
         self._heartbeat = Background(self._keep_shells)
 
     @classmethod
-    def over_ssh(cls, specs: Sequence[HostSpec], ssh_config: Path | None, *, accept_new: bool) -> "Cluster":
+    def over_ssh(cls, specs: Sequence[HostSpec], ssh_config: Path | None, *, accept_new: bool) -> Cluster:
         def is_local(spec: HostSpec) -> bool:
             return spec.address == "localhost" and not (spec.user or spec.port)
 
@@ -87,7 +85,7 @@ class Cluster:
         """How many pipes have broken through no fault of a host's."""
         return self._logins.keepers.deaths if self._logins and self._logins.keepers else 0
 
-    def each(self, work: Callable[[Host], Value], hosts: Iterable[Host] | None = None) -> Outcomes[Value]:
+    def each[Value](self, work: Callable[[Host], Value], hosts: Iterable[Host] | None = None) -> Outcomes[Value]:
         """Do `work` on every live host at once. Unknown host keys get one question for all."""
         chosen = self.live if hosts is None else list(hosts)
         outcomes = fan_out(chosen, work)
@@ -109,7 +107,7 @@ class Cluster:
         with self._dropping:
             self.dropped = {**self.dropped, **errors}  # a new dict, since other threads may be reading the old
 
-    def survivors(self, outcomes: Outcomes[Value]) -> dict[str, Value]:
+    def survivors[Value](self, outcomes: Outcomes[Value]) -> dict[str, Value]:
         """Go on without the hosts that failed, having named them."""
         self.drop(outcomes.errors)
         if not outcomes.errors:
@@ -132,10 +130,8 @@ class Cluster:
         if self._heartbeat.error:
             raise self._heartbeat.error
 
-    def group(self) -> "fabric.Group":
+    def group(self) -> fabric.Group:
         """Return the live hosts as Fabric's connections, which log in when they are first used."""
-        from clusterkit.remote.ssh.group import fabric_group
-
         group = fabric_group(self.live)
         self.cleanup.callback(group.close)
         self.each(Host.connect)  # to ask about all unknown keys at once

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from clusterkit.errors import ClusterError, HostError
 from clusterkit.hosts.names import folded_lines
@@ -39,12 +39,8 @@ class Named(Protocol):
     def name(self) -> str: ...
 
 
-Item = TypeVar("Item", bound=Named)
-Value = TypeVar("Value")
-
-
 @dataclass
-class Outcomes(Generic[Value]):
+class Outcomes[Value]:
     values: dict[str, Value] = field(default_factory=dict)
     errors: dict[str, HostError] = field(default_factory=dict)
 
@@ -54,7 +50,7 @@ class Outcomes(Generic[Value]):
         return self.values
 
 
-class Background(Generic[Value]):
+class Background[Value]:
     """A call in a thread that never delays the controller's exit."""
 
     def __init__(self, call: Callable[[], Value]) -> None:
@@ -79,7 +75,7 @@ class Background(Generic[Value]):
 
 
 @contextmanager
-def winding_down(calls: Iterable[Background[Value]]) -> Iterator[None]:
+def winding_down[Value](calls: Iterable[Background[Value]]) -> Iterator[None]:
     """On Ctrl-C, give these calls time to end their jobs."""
     try:
         yield
@@ -91,7 +87,7 @@ def winding_down(calls: Iterable[Background[Value]]) -> Iterator[None]:
         raise
 
 
-def together(calls: Iterable[Callable[[], Value]]) -> list[Background[Value]]:
+def together[Value](calls: Iterable[Callable[[], Value]]) -> list[Background[Value]]:
     """Run all at once, and wait for all."""
     started: list[Background[Value]] = []
     with winding_down(started):
@@ -101,7 +97,7 @@ def together(calls: Iterable[Callable[[], Value]]) -> list[Background[Value]]:
     return started
 
 
-def fan_out(items: Iterable[Item], work: Callable[[Item], Value]) -> Outcomes[Value]:
+def fan_out[Item: Named, Value](items: Iterable[Item], work: Callable[[Item], Value]) -> Outcomes[Value]:
     def bind(item: Item) -> Callable[[], Value]:
         return lambda: work(item)
 

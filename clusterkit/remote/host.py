@@ -47,7 +47,7 @@ class Host:
         self._reserved: list[Shell] = []
         self._inner: dict[tuple[str, ...], Host] = {}
 
-    def inside(self, wrapper: Sequence[str], *, may_keep_shells: bool = False) -> "Host":
+    def inside(self, wrapper: Sequence[str], *, may_keep_shells: bool = False) -> Host:
         """Return the same host behind a command such as `podman exec -i NAME`, on the same connection."""
         words = (*self.wrapper, *wrapper)
         with self._lock:

@@ -81,7 +81,7 @@ class ProcessPipe(Pipe):
                 if not _poll([self._input.fileno()], select.POLLOUT, SILENCE_LIMIT):
                     raise HostLost(f"accepted no data for {SILENCE_LIMIT} s")
                 rest = rest[self._input.write(rest) or 0 :]
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise HostLost("the connection was lost") from None
 
     def end_input(self) -> None:

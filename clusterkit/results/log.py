@@ -141,7 +141,7 @@ class Output:
         """The ranks whose communicator the table is about: the first one's group."""
         return [rank for rank in self.ranks if rank.group == self.ranks[0].group]
 
-    def add_evidence(self, other: "Output") -> None:
+    def add_evidence(self, other: Output) -> None:
         """Take in what a debug file or kernel log shows."""
         self.hits = {key: replace(hit, fatal=False) for key, hit in other.hits.items()} | self.hits
         warnings = [hit for hit in other.unknown_errors if "NCCL WARN" in hit.line]

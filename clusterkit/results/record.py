@@ -19,6 +19,7 @@ from clusterkit.errors import ClusterError, InputError
 from clusterkit.hosts.names import fold
 from clusterkit.results.ceiling import Ceiling
 from clusterkit.results.judge import Finding
+from clusterkit.results.level import Level
 from clusterkit.results.metrics import Metric, worst_by_name
 from clusterkit.results.table import Row
 from clusterkit.results.triage import TriageRecord
@@ -32,7 +33,6 @@ _REPLACED = (PAGE, BASELINE, GOOD_HOSTS, EXCLUDE_LIST, UNTESTED_LINKS)
 WRITTEN = (RECORD, LOCK, "logs", *_REPLACED)  # all that a run may put in its folder
 OTHER_OUTPUT = ((RUNS.name, "builds"), (RUNS.name, "detached"))
 Status = Literal["pass", "fail", "timeout", "skip", "not-run"]
-Level = Literal["failed", "warning", "could-not-check", "ok"]
 
 
 class Sample(Struct):

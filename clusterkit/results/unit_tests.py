@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+lazy from junitparser import JUnitXml
 
 from clusterkit.results.judge import Finding
 
@@ -39,7 +40,7 @@ class _Report(msgspec.Struct):
 def read_gtest(path: Path) -> Tally | None:
     try:
         report = msgspec.json.decode(path.read_text(errors="replace"), type=_Report)
-    except (OSError, msgspec.DecodeError):
+    except OSError, msgspec.DecodeError:
         return None
     tally = Tally()
     for test in (test for suite in report.testsuites for test in suite.testsuite if test.status == "RUN"):
@@ -53,11 +54,9 @@ def read_gtest(path: Path) -> Tally | None:
 
 
 def read_junit(path: Path) -> Tally | None:
-    from junitparser import JUnitXml
-
     try:
         report = JUnitXml.fromfile(str(path))
-    except (OSError, SyntaxError):
+    except OSError, SyntaxError:
         return None
     tally = Tally()
     for test in (test for suite in report for test in suite):

@@ -8,6 +8,7 @@ from clusterkit.errors import HostError
 from clusterkit.hosts.names import folded_lines
 from clusterkit.remote.fanout import fan_out
 from clusterkit.results.judge import Finding
+lazy from clusterkit.inspection import inspect, text
 
 _FIRST_OUTPUT_PATIENCE = 60.0
 _LEAST_PATIENCE = 10.0
@@ -30,7 +31,6 @@ class HangReport:
 
 def look_into(nodes: Sequence[Node], scratch: str, *, may_pause: bool) -> HangReport:
     """Inspect the ranks whose process ids are noted in the case's folder."""
-    from clusterkit.inspection import inspect, text
 
     def pids_on(node: Node) -> list[str]:
         node.host.ping()

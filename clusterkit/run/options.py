@@ -32,7 +32,7 @@ class RunOptions:
         given = {name: getattr(self, name) for name in _KEPT if getattr(self, name) != getattr(usual, name)}
         return given | ({"baseline": True} if self.baseline else {})
 
-    def over(self, recorded: Mapping[str, int | bool]) -> "RunOptions":
+    def over(self, recorded: Mapping[str, int | bool]) -> RunOptions:
         """Fill in what is not given from the run that is resumed."""
         kept: dict[str, Any] = {name: value for name, value in {**recorded, **self.recorded()}.items() if name in _KEPT}
         return replace(self, **kept)

@@ -16,7 +16,7 @@ class _Tally:
     bad: Counter[str]
 
     @classmethod
-    def of(cls, results: Sequence[GroupResult]) -> "_Tally":
+    def of(cls, results: Sequence[GroupResult]) -> _Tally:
         bad = Counter(host for result in results if not result.good for host in result.hosts)
         return cls(Counter(host for result in results for host in result.hosts), bad)
 

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -14,32 +13,31 @@ from clusterkit.hosts.names import fold, folded_lines
 from clusterkit.plans.model import Kubernetes, Plan, Slurm
 from clusterkit.remote.cluster import Cluster
 from clusterkit.session.options import Options
-
-if TYPE_CHECKING:
-    from clusterkit.deploy.hold import Hold
-    from clusterkit.remote.schedulers.kubernetes import WorkerPods
-    from clusterkit.remote.schedulers.pods import Manifest
-
-Settings = TypeVar("Settings", Slurm, Kubernetes)
+lazy from clusterkit.deploy.deployment import container_stamp
+lazy from clusterkit.deploy.engines import INSIDE
+lazy from clusterkit.deploy.hold import Hold
+lazy from clusterkit.deploy.naming import deployment_name, local_user, slug
+lazy from clusterkit.deploy.provision import Provision
+lazy from clusterkit.plans.document import Document
+lazy from clusterkit.plans.validate import validate
+lazy from clusterkit.remote.schedulers import pods
+lazy from clusterkit.remote.schedulers.kubernetes import WorkerPods
+lazy from clusterkit.remote.schedulers.pods import Manifest
+lazy from clusterkit.remote.schedulers.slurm import SlurmJob, open_slurm
+lazy from clusterkit.run.capacity import most_gpus_a_node
 
 
 def open_cluster(
-    choice: HostChoice, options: Options, plan: Plan | None, deployer: "Hold | None" = None, *, pull: bool = False
+    choice: HostChoice, options: Options, plan: Plan | None, deployer: Hold | None = None, *, pull: bool = False
 ) -> Cluster:
     """Open the hosts. For a `deployer`, pods are made or replaced as need be."""
     if choice.scheduler == "slurm":
-        from clusterkit.deploy.naming import slug
-        from clusterkit.remote.schedulers.slurm import SlurmJob, open_slurm
-
         settings = slurm_settings(choice, plan)
         nodes, name = node_count(settings, plan), slug(plan.name if plan else "ad-hoc")
         cluster = SlurmJob(choice.job).cluster() if choice.job else open_slurm(choice.place, settings, nodes, name)
     elif choice.scheduler == "k8s":
         pods = worker_job(choice, plan)
         if deployer and plan:
-            from clusterkit.deploy.deployment import container_stamp
-            from clusterkit.deploy.provision import Provision
-
             template, nodes, pod_settings = worker_pods(choice, plan)
             stamp = container_stamp(plan, plan.images[0], Provision(plan).stamp)
             template["spec"]["containers"][0]["env"] = [{"name": "CLUSTERKIT_SETTINGS", "value": stamp}]
@@ -65,7 +63,7 @@ def open_cluster(
     return cluster
 
 
-def require_pods_unused(pods: "WorkerPods", hold: "Hold") -> None:
+def require_pods_unused(pods: WorkerPods, hold: Hold) -> None:
     cluster = Cluster(pods.hosts())
     try:
         holders = {name: busy for name, busy in cluster.each(hold.other_holder).values.items() if busy}
@@ -90,18 +88,11 @@ def node_count(settings: Slurm | Kubernetes, plan: Plan | None) -> int:
     )
 
 
-def worker_job(choice: HostChoice, plan: Plan | None) -> "WorkerPods":
-    from clusterkit.deploy.naming import deployment_name, local_user
-    from clusterkit.remote.schedulers.kubernetes import WorkerPods
-
+def worker_job(choice: HostChoice, plan: Plan | None) -> WorkerPods:
     return WorkerPods(choice.place, local_user(), deployment_name(plan) if plan else None)
 
 
-def worker_pods(choice: HostChoice, plan: Plan) -> "tuple[Manifest, int, Kubernetes]":
-    from clusterkit.deploy.engines import INSIDE
-    from clusterkit.deploy.naming import local_user
-    from clusterkit.remote.schedulers import pods
-
+def worker_pods(choice: HostChoice, plan: Plan) -> tuple[Manifest, int, Kubernetes]:
     image, *others = plan.images
     if others or not image:
         raise InputError("on Kubernetes a plan needs exactly one image; choose it with --image")
@@ -113,14 +104,9 @@ def worker_pods(choice: HostChoice, plan: Plan) -> "tuple[Manifest, int, Kuberne
 
 
 def _gpus_a_node(plan: Plan) -> int:
-    from clusterkit.run.capacity import most_gpus_a_node
-
     return most_gpus_a_node(plan.cases)
 
 
-def _with_options(settings: Settings, choice: HostChoice) -> Settings:
+def _with_options[Settings: (Slurm, Kubernetes)](settings: Settings, choice: HostChoice) -> Settings:
     """Return the plan's settings, under those that --hosts gives."""
-    from clusterkit.plans.document import Document
-    from clusterkit.plans.validate import validate
-
     return validate(Document("--hosts", "", None), msgspec.to_builtins(settings) | choice.options, type(settings))

@@ -11,6 +11,8 @@ from clusterkit.plans.model import HOST_IMAGE, USUAL_GPUS, Case, Plan, default_k
 from clusterkit.plans.resolve import Origins, words
 from clusterkit.plans.schema import Nodes, RanksPerNode, read_count
 from clusterkit.session.options import Options
+lazy from clusterkit.facts import gpus
+lazy from clusterkit.workloads.rehearsal import rehearsal
 
 AD_HOC = "ad-hoc"
 
@@ -24,14 +26,10 @@ def plan_for(options: Options, origins: Origins | None = None) -> Plan:
         raise InputError("--args, --nodes and --ranks-per-node go with --binary")
     plan = load_plan(options.plan, options.system, origins) if options.plan else Plan(name=AD_HOC, cases=[])
     if plan.system_is_assumed and options.arch:
-        from clusterkit.facts import gpus
-
         return plan_for(with_system(options, gpus.vendor_of(gpus.parse_targets(options.arch)[0]).name), origins)
     if options.binary:
         plan = checked(replace(plan, cases=[_one_case(options, options.binary, plan)]), "--binary")
     if options.rehearse:
-        from clusterkit.workloads.rehearsal import rehearsal
-
         # A vendor's image is gigabytes, and a rehearsal needs nothing in it.
         bare = plan.gpu and set(plan.images) != {HOST_IMAGE}
         plan = rehearsal(replace(adjust.with_image(plan, None), init=None) if bare and any(plan.images) else plan)

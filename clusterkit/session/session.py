@@ -1,4 +1,4 @@
-"""One chain of work on one cluster. Each stage imports what it needs, so that a short task starts at once."""
+"""One chain of work on one cluster. The stages are imported lazily, so that a short task starts at once."""
 
 import os
 from collections.abc import Iterator
@@ -6,27 +6,45 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from clusterkit import console, secrets
 from clusterkit.errors import ClusterkitError, InputError
 from clusterkit.session.options import Options
-
-if TYPE_CHECKING:
-    from clusterkit.build.builds import Builds
-    from clusterkit.deploy.deployment import Deployment
-    from clusterkit.deploy.hold import Hold
-    from clusterkit.deploy.lifecycle import Machines
-    from clusterkit.deploy.surveys import Surveys
-    from clusterkit.hosts.choose import HostChoice
-    from clusterkit.oncall.execute import Answer
-    from clusterkit.oncall.inspect import Inspected
-    from clusterkit.plans.model import Case, Plan
-    from clusterkit.remote.cluster import Cluster
-    from clusterkit.remote.host import Host
-    from clusterkit.results.record import Run
-    from clusterkit.run.options import RunOptions
-    from clusterkit.run.readiness import Readiness
+lazy from clusterkit.build.builds import Builds
+lazy from clusterkit.deploy.deployment import Deployment
+lazy from clusterkit.deploy.hold import Hold
+lazy from clusterkit.deploy.lifecycle import Machines
+lazy from clusterkit.deploy.naming import deployment_name
+lazy from clusterkit.deploy.provision import require_uploads
+lazy from clusterkit.deploy.surveys import Surveys
+lazy from clusterkit.deploy.teardown import teardown
+lazy from clusterkit.facts.gpus import parse_targets
+lazy from clusterkit.hosts.choose import HostChoice, choose_hosts, excluded
+lazy from clusterkit.hosts.names import folded_lines
+lazy from clusterkit.oncall import doctor, doctor_record
+lazy from clusterkit.oncall.execute import Answer, as_root, execute, shell_command
+lazy from clusterkit.oncall.inspect import Inspected, Target, inspect
+lazy from clusterkit.plans.adjust import select
+lazy from clusterkit.plans.load import origin_of
+lazy from clusterkit.plans.model import Case, Plan
+lazy from clusterkit.remote.cluster import Cluster
+lazy from clusterkit.remote.host import Host
+lazy from clusterkit.remote.schedulers.slurm import running_job_number
+lazy from clusterkit.results import record
+lazy from clusterkit.results.record import Run, require_unused
+lazy from clusterkit.run import before_build, recording
+lazy from clusterkit.run.busy_gpus import drop_hosts_in_use
+lazy from clusterkit.run.capacity import require_room
+lazy from clusterkit.run.executor import CaseExecutor
+lazy from clusterkit.run.options import RunOptions
+lazy from clusterkit.run.readiness import Readiness
+lazy from clusterkit.session.benchmark import add_benchmark
+lazy from clusterkit.session.clusters import open_cluster, require_pods_unused, worker_job
+lazy from clusterkit.session.planning import plan_for, with_system
+lazy from clusterkit.triage.choice import triage_plan
+lazy from clusterkit.triage.options import TriageOptions
+lazy from clusterkit.triage.rounds import Triage, racks_of
 
 DEPLOY_WAIT = 30
 
@@ -36,8 +54,6 @@ class Session:
 
     def __init__(self, options: Options) -> None:
         if options.resume:
-            from clusterkit.results import record
-
             options = replace(options, resume=str(record.find_run(options.resume)))  # `latest` may move
             recorded = record.load(Path(options.resume or "")).options
             options = replace(options, **{k: v for k, v in recorded.items() if not getattr(options, k, True)})  # type: ignore[arg-type]
@@ -56,7 +72,7 @@ class Session:
         self._is_holding = False
         self._is_triaging = False
 
-    def __enter__(self) -> "Session":
+    def __enter__(self) -> Session:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -80,25 +96,21 @@ class Session:
         self._holding.close()
 
     @property
-    def plan(self) -> "Plan":
-        from clusterkit.session.planning import plan_for
-
+    def plan(self) -> Plan:
         self._plan = self._plan or plan_for(self.options)
         return self._plan
 
     @property
-    def plan_if_given(self) -> "Plan | None":
+    def plan_if_given(self) -> Plan | None:
         return self.plan if self.options.plan or self.options.binary or self._plan else None
 
     @cached_property
-    def choice(self) -> "HostChoice":
-        from clusterkit.hosts.choose import choose_hosts
-
+    def choice(self) -> HostChoice:
         plan = self.plan_if_given
         return choose_hosts(self.options.hosts, plan.name if plan else None)
 
     @property
-    def cluster(self) -> "Cluster":
+    def cluster(self) -> Cluster:
         return self._open(may_create=False)
 
     @property
@@ -106,52 +118,36 @@ class Session:
         return bool(self._cluster and self._cluster.dropped)
 
     @cached_property
-    def surveys(self) -> "Surveys":
-        from clusterkit.deploy.surveys import Surveys
-
+    def surveys(self) -> Surveys:
         return Surveys()
 
     @cached_property
-    def _hold(self) -> "Hold":
-        from clusterkit.deploy.hold import Hold
-        from clusterkit.deploy.naming import deployment_name
-
+    def _hold(self) -> Hold:
         plan = self.plan_if_given
         return Hold(deployment_name(plan) if plan else "none")
 
     @cached_property
-    def _machines(self) -> "Machines":
-        from clusterkit.deploy.lifecycle import Machines
-
+    def _machines(self) -> Machines:
         plan = self.plan_if_given
         return Machines(plan.lifecycle if plan else None)
 
     @property
-    def deployment(self) -> "Deployment":
-        from clusterkit.deploy.deployment import Deployment
-
+    def deployment(self) -> Deployment:
         self._deployment = self._deployment or Deployment(self.cluster, self.plan, self.surveys, self._hold)
         return self._deployment
 
     @cached_property
     def arch(self) -> list[str]:
-        from clusterkit.facts.gpus import parse_targets
-
         return parse_targets(self.options.arch) if self.options.arch else []
 
     @property
-    def builds(self) -> "Builds":
-        from clusterkit.build.builds import Builds
-
+    def builds(self) -> Builds:
         self._builds = self._builds or Builds(self.deployment, self.arch, quick=self.options.quick)
         return self._builds
 
     @property
-    def readiness(self) -> "Readiness":
-        from clusterkit.plans.load import origin_of
-        from clusterkit.run.readiness import Readiness
-
-        def origin(case: "Case", key: str) -> str:
+    def readiness(self) -> Readiness:
+        def origin(case: Case, key: str) -> str:
             return origin_of(self.options.plan or "", self.options.system, case.title, key)
 
         self._readiness = self._readiness or Readiness(self.deployment, origin)
@@ -169,10 +165,6 @@ class Session:
 
     def _check_cases(self) -> None:
         """With no run to follow, the build may be for other hosts, so a problem is only told."""
-        from clusterkit.plans.adjust import select
-        from clusterkit.run import before_build
-        from clusterkit.run.executor import CaseExecutor
-
         executor = CaseExecutor(self.deployment, self.builds, self.readiness)
         if run := self.coming_run:
             before_build.check(executor, select(self.plan, run.suites, run.cases).cases, allow_skips=run.allow_skips)
@@ -182,15 +174,8 @@ class Session:
             except ClusterkitError as error:
                 console.warn(f"building, though `run` would fail on these hosts: {error}")
 
-    def run(self, options: "RunOptions | None" = None) -> "Run":
+    def run(self, options: RunOptions | None = None) -> Run:
         """Run the plan's cases. The record is in `last_run` too, also after an interrupt."""
-        from clusterkit.plans.adjust import select
-        from clusterkit.results import record
-        from clusterkit.run import recording
-        from clusterkit.run.capacity import require_room
-        from clusterkit.run.executor import CaseExecutor
-        from clusterkit.run.options import RunOptions
-
         options = options or RunOptions()
         cases = select(self.plan, options.suites, options.cases).cases
         resumed = record.find_run(self.options.resume) if self.options.resume else None
@@ -230,14 +215,7 @@ class Session:
         uplink_gbps: float | None = None,
         by: str | None = None,
         duration: int | None = None,
-    ) -> "Run":
-        from clusterkit.results.record import require_unused
-        from clusterkit.run import recording
-        from clusterkit.run.executor import CaseExecutor
-        from clusterkit.triage.choice import triage_plan
-        from clusterkit.triage.options import TriageOptions
-        from clusterkit.triage.rounds import Triage, racks_of
-
+    ) -> Run:
         if out:
             require_unused(out)
         self._plan, self._is_triaging = triage_plan(self.plan_if_given, self.options.image), True
@@ -258,9 +236,6 @@ class Session:
 
     def teardown(self) -> None:
         """Remove the deployment. The machines are stopped whatever else goes wrong, unless someone is using them."""
-        from clusterkit.deploy.teardown import teardown
-        from clusterkit.session.clusters import require_pods_unused, worker_job
-
         plan, why_not_stop = self.plan_if_given, "the look for runs on them was cut short"
         self._holding.callback(self._hold.release)
         try:
@@ -283,24 +258,16 @@ class Session:
             finally:
                 self.let_go()
 
-    def execute(self, command: str, timeout: float | None = None) -> "dict[str, Answer]":
+    def execute(self, command: str, timeout: float | None = None) -> dict[str, Answer]:
         """Run a shell command on every host, or in its container if there is a plan."""
-        from clusterkit.oncall.execute import execute, shell_command
-
         return execute(self.cluster, self.cluster.hosts, self.command_target, shell_command(command), timeout)
 
     def inspect(
         self, match: str | None = None, job: str | None = None, seconds: int | None = None, *, sudo: bool = False
-    ) -> "Inspected":
+    ) -> Inspected:
         """Look at a running job, by a pattern for its command line or by its Slurm id."""
-        from clusterkit.oncall.execute import as_root
-        from clusterkit.oncall.inspect import Target, inspect
-
         target = Target(match, job, seconds)
         if job and not (self.options.hosts or self._cluster):  # by ssh, Slurm need not be on this machine
-            from clusterkit.hosts.choose import HostChoice
-            from clusterkit.remote.schedulers.slurm import running_job_number
-
             target = replace(target, job=running_job_number(job))
             self.choice = HostChoice(f"Slurm job {job}", scheduler="slurm", job=target.job)
         return inspect(self.cluster, as_root(self.command_target) if sudo else self.command_target, target)
@@ -309,7 +276,7 @@ class Session:
         """Return a `fabric.Group` of the hosts, with our ssh settings and key checks. It closes with the session."""
         return self.cluster.group()
 
-    def command_target(self, host: "Host") -> "Host":
+    def command_target(self, host: Host) -> Host:
         """Return the plan's container, or with --container the only one, or else the host itself."""
         if self.plan_if_given:
             return self.deployment.place(host, self.plan.images[0])[0]
@@ -320,8 +287,6 @@ class Session:
 
     def host_names(self) -> list[str]:
         """Without asking a scheduler or contacting a host; none if there are none to be had that way."""
-        from clusterkit.hosts.choose import excluded
-
         try:
             names = [spec.name for spec in self.choice.specs]
         except InputError:
@@ -353,8 +318,6 @@ class Session:
     @contextmanager
     def _deploying(self, patience: float | None, *, pull: bool = False, **holding: bool) -> Iterator[None]:
         """Start the machines, wait for them to answer, and hold them."""
-        from clusterkit.deploy.provision import require_uploads
-
         lifecycle = self.plan.lifecycle
         require_uploads(self.plan)  # before the machines cost anything
         self._use_machines()
@@ -381,9 +344,6 @@ class Session:
 
     def _other_users(self) -> str:
         """Say who else holds any of the machines, excluded ones too. One that cannot be reached has no live run."""
-        from clusterkit.hosts.names import folded_lines
-        from clusterkit.session.clusters import open_cluster
-
         with suppress(ClusterkitError), ExitStack() as stack:
             if self.choice.scheduler:
                 return ""
@@ -396,30 +356,22 @@ class Session:
             return folded_lines({name: busy for name, busy in holders.items() if busy})
         return ""
 
-    def _examine_for(self, run: "Run") -> None:
-        from clusterkit.oncall import doctor, doctor_record
-
+    def _examine_for(self, run: Run) -> None:
         console.say("doctor: checking every host")
         doctor_record.add_as_stage(run, *doctor.examine(self.cluster, self.command_target, self.plan))
         console.say("\n".join(doctor.diagnosis_lines(run.doctor, verbose=False)))
 
     def _avoid_busy_gpus(self, *, force: bool) -> None:
-        from clusterkit.run.busy_gpus import drop_hosts_in_use
-
         if not (force or self.plan.on_cpu):
             drop_hosts_in_use(self.deployment)
 
     def _choose_benchmark(self) -> None:
         """For triage, or with no plan file, add the builds that these hosts need for the program."""
-        from clusterkit.session.benchmark import add_benchmark
-
         if not self._builds and (self._is_triaging or not self.options.plan):
             add_benchmark(self.deployment, may_use_pytorch=self._is_triaging)
 
-    def _open(self, *, may_create: bool, pull: bool = False) -> "Cluster":
+    def _open(self, *, may_create: bool, pull: bool = False) -> Cluster:
         if self._cluster is None:
-            from clusterkit.session.clusters import open_cluster
-
             self._cluster = open_cluster(
                 self.choice, self.options, self.plan_if_given, self._hold if may_create else None, pull=pull
             )
@@ -428,9 +380,9 @@ class Session:
 
     def _choose_system(self) -> None:
         """Where the plan has a system for each GPU vendor, take that of most hosts. Pods were made for one already."""
-        if self._cluster and self._plan and self._plan.system_is_assumed and not self._cluster.hosts_are_containers:
-            from clusterkit.session.planning import with_system
-
-            if vendor := self.surveys.usual_vendor(self._cluster):
-                self.options = with_system(self.options, vendor)
-                self._plan = self._deployment = self._builds = self._readiness = None
+        cluster, is_open_to_choice = self._cluster, self._plan and self._plan.system_is_assumed
+        if not (cluster and is_open_to_choice) or cluster.hosts_are_containers:
+            return
+        if vendor := self.surveys.usual_vendor(cluster):
+            self.options = with_system(self.options, vendor)
+            self._plan = self._deployment = self._builds = self._readiness = None

@@ -6,19 +6,21 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy import traceback
 
 from invoke.exceptions import Exit, UnexpectedExit
 from invoke.executor import Executor
 from invoke.tasks import Task
+lazy import msgspec
 
 from clusterkit import console, start_up
 from clusterkit.errors import ClusterError, ClusterkitError, InputError, Terminated
 from clusterkit.secrets import mask
 from clusterkit.tasks.declare import ChainTask, remainder
-
-if TYPE_CHECKING:
-    from clusterkit.session import Session
+lazy from clusterkit.remote.fanout import interrupted
+lazy from clusterkit.session import Options, Session
+lazy from clusterkit.tasks.detach import detach
 
 INTERNAL_ERROR, INTERRUPTED = 70, 130
 
@@ -50,9 +52,7 @@ class Chain:
         self.status = 0  # of the first error that stopped the chain
 
     @property
-    def session(self) -> "Session":
-        from clusterkit.session import Options, Session
-
+    def session(self) -> Session:
         self._session = self._session or Session(Options(**self._shared))
         return self._session
 
@@ -84,8 +84,6 @@ class Chain:
             self._attempt(self.session.close)
         self.status = self.status or (ClusterError.exit_status if self._failed else 0)
         if self.json:
-            import msgspec
-
             encoded = msgspec.json.encode({"ok": not self.status} if self._document is None else self._document)
             self._attempt(lambda: print(encoded.decode(), flush=True))
 
@@ -108,8 +106,6 @@ class Chain:
         try:
             work()
         except KeyboardInterrupt:
-            from clusterkit.remote.fanout import interrupted
-
             interrupted.stop_started_calls()
             console.say("interrupted")
             self.status = INTERRUPTED
@@ -122,8 +118,6 @@ class Chain:
             console.say(str(getattr(error, "message", error) or ""))
             self.status = self.status or (error.code if isinstance(error, Exit) else error.result.exited)
         except Exception as error:
-            import traceback
-
             # Our own fault, but teardown must still run.
             console.say(traceback.format_exc())
             self.status = self.status or INTERNAL_ERROR
@@ -152,8 +146,6 @@ def run_chain(steps: Sequence[Step], dry: bool) -> None:
                 flag = name.replace("_", "-")
                 raise Exit(f"error: --{flag} holds for the whole chain, and is given two different values", 1)
     if shared.pop("detach", False) and not shared.get("dry"):
-        from clusterkit.tasks.detach import detach
-
         detach()
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup

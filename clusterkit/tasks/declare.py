@@ -10,6 +10,8 @@ from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
 from clusterkit.errors import InputError
+lazy from clusterkit.tasks import namespace
+lazy from clusterkit.tasks.chain import Step, run_chain
 
 SHARED = {
     "plan": "A plan's name or path, or an mpirun line.",
@@ -83,8 +85,6 @@ class ChainTask(Task[Any]):
 
     def __call__(self, context: Any, *args: Any, **kwargs: Any) -> None:
         """Where Invoke's own executor runs us, each task is a chain of one."""
-        from clusterkit.tasks.chain import Step, run_chain
-
         run_chain([Step(self, kwargs)], dry=bool(context.config.run.dry))
 
 
@@ -130,8 +130,6 @@ def _flag(name: str) -> str:
 
 def _bare_words(task_name: str, valued: set[str], *, may_be_none: bool) -> int:
     """Count the words that follow the task's name and belong to no flag, up to `--` or --help."""
-    from clusterkit.tasks import namespace
-
     tasks = namespace.task_names if may_be_none else {}
     count, seen, words = 0, False, iter(sys.argv[1:])
     for word in words:

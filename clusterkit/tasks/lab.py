@@ -9,12 +9,12 @@ from clusterkit import console
 from clusterkit.errors import InputError
 from clusterkit.tasks.chain import Chain
 from clusterkit.tasks.declare import task, whole_number
+lazy from clusterkit.hosts.names import expand_list
+lazy from clusterkit.lab import __main__ as entry
+lazy from clusterkit.lab.layout import Lab
 
 
 def _as_root(action: str, *arguments: object) -> None:
-    from clusterkit.lab import __main__ as entry
-    from clusterkit.lab.layout import Lab
-
     name = Lab.current().name
     if os.geteuid() == 0:
         return entry.act(name, action, *arguments)
@@ -55,8 +55,6 @@ def up(
 
     Example: ckit lab.up --nodes 8 --link-rate 200mbit
     """
-    from clusterkit.lab.layout import Lab
-
     _as_root(
         "up",
         whole_number(nodes, "nodes"),
@@ -103,8 +101,6 @@ def fault(
 
     Example: ckit lab.fault --kind slow --node node03
     """
-    from clusterkit.hosts.names import expand_list
-
     if not (kind and node):
         raise InputError("give --kind and --node")
     _as_root("fault", kind, expand_list(node), expand_list(peer or ""), rate, nic)

@@ -3,15 +3,29 @@
 import shlex
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from clusterkit import console
 from clusterkit.errors import InputError
 from clusterkit.tasks.chain import Chain
 from clusterkit.tasks.declare import AD_HOC, STAGE, positive_number, task, whole_number
-
-if TYPE_CHECKING:
-    from clusterkit.remote.fanout import Outcomes
+lazy from clusterkit.hosts.names import fold, folded_lines
+lazy from clusterkit.hosts.text import read_text
+lazy from clusterkit.oncall import execute as commands
+lazy from clusterkit.oncall import transfer
+lazy from clusterkit.oncall.doctor import diagnosis_lines, examine
+lazy from clusterkit.oncall.doctor_record import write_alone
+lazy from clusterkit.oncall.execute import as_root
+lazy from clusterkit.oncall.prompt import Prompt
+lazy from clusterkit.oncall.stdin import PipedInput
+lazy from clusterkit.remote.fanout import Outcomes
+lazy from clusterkit.remote.ssh.keepers import end_all
+lazy from clusterkit.report.write import write_page
+lazy from clusterkit.results import record
+lazy from clusterkit.results.record import require_unused
+lazy from clusterkit.secrets import mask
+lazy from clusterkit.session.attach import attach as open_terminal
+lazy from clusterkit.tasks.results import conclude
 
 _TIMEOUT = "Seconds that a command may take (default 300)."
 _SUDO = "Run as root, by sudo with no password."
@@ -45,12 +59,6 @@ def execute(
 
     Example: ckit exec 'nvidia-smi -L' --hosts 'gpu[01-16]'
     """
-    from clusterkit.hosts.names import fold
-    from clusterkit.hosts.text import read_text
-    from clusterkit.oncall import execute as commands
-    from clusterkit.oncall.stdin import PipedInput
-    from clusterkit.secrets import mask
-
     session, words = chain.session, chain.remainder
     if script and command:
         text = commands.local_script(read_text(Path(command)), words)
@@ -84,9 +92,6 @@ def shell(chain: Chain, sudo: bool = False, timeout: str | None = None) -> None:
 
     Example: ckit shell --hosts 'gpu[01-16]'
     """
-    from clusterkit.oncall.execute import as_root
-    from clusterkit.oncall.prompt import Prompt
-
     session = chain.session
     if not Prompt(
         session.cluster,
@@ -102,11 +107,9 @@ def attach(chain: Chain, host: str | None = None, case: str | None = None) -> No
 
     Example: ckit attach node02 --plan smoke --case all_reduce_perf
     """
-    from clusterkit.session.attach import attach
-
     if not host:
         raise InputError("give a host: attach HOST")
-    if attach(chain.session, host, case):
+    if open_terminal(chain.session, host, case):
         chain.fail()
 
 
@@ -121,8 +124,6 @@ def put(chain: Chain, source: str | None = None, destination: str | None = None)
 
     Example: ckit put topo.xml /tmp/ --hosts lab
     """
-    from clusterkit.oncall import transfer
-
     if not (source and destination):
         raise InputError("give both ends: put SOURCE DESTINATION")
     _show_outcomes(
@@ -141,17 +142,13 @@ def get(chain: Chain, source: str | None = None, destination: str | None = None)
 
     Example: ckit get /var/log/syslog logs --hosts lab
     """
-    from clusterkit.oncall import transfer
-
     if not (source and destination):
         raise InputError("give both ends: get SOURCE DESTINATION")
     outcomes = transfer.get(chain.session.cluster, chain.session.command_target, source, Path(destination))
     _show_outcomes(chain, outcomes, f"copied to {destination}/HOST")
 
 
-def _show_outcomes(chain: Chain, outcomes: "Outcomes[Any]", done: str) -> None:
-    from clusterkit.hosts.names import folded_lines
-
+def _show_outcomes(chain: Chain, outcomes: Outcomes[Any], done: str) -> None:
     hosts = {name: {"error": None} for name in outcomes.values}
     errors = {name: {"error": str(error)} for name, error in outcomes.errors.items()}
     chain.show([folded_lines(dict.fromkeys(outcomes.values, done) | outcomes.errors)], {"hosts": hosts | errors})
@@ -165,18 +162,12 @@ def doctor(chain: Chain, verbose: bool = False, out: str | None = None) -> None:
 
     Example: ckit doctor --hosts 'gpu[01-16]' --plan nccl
     """
-    from clusterkit.oncall.doctor import diagnosis_lines, examine
-    from clusterkit.results.record import require_unused
-
     session = chain.session
     if out:
         require_unused(out)
     found, facts = examine(session.cluster, session.command_target, session.plan_if_given)
     chain.show(diagnosis_lines(found, verbose=verbose), {"findings": found})
     if out:
-        from clusterkit.oncall.doctor_record import write_alone
-        from clusterkit.report.write import write_page
-
         console.say(f"report: {write_page(*write_alone(found, facts, session.cluster.hosts, out))}")
     if any(each.level == "failed" for each in found):
         chain.fail()
@@ -211,10 +202,6 @@ def collect(
 
     Example: ckit collect --hosts 'gpu[01-16]' --out ticket.tar.gz
     """
-    from clusterkit.oncall import transfer
-    from clusterkit.oncall.doctor import diagnosis_lines, examine
-    from clusterkit.results import record
-
     session = chain.session
     folders = [record.find_run(run).parent] if run else record.past_runs()[-1:]
     archive = Path(out or f"clusterkit-{time.strftime('%Y%m%d-%H%M%S')}.tar.gz")
@@ -252,8 +239,6 @@ def triage(
 
     Example: ckit triage --hosts 'gpu[001-128]'
     """
-    from clusterkit.tasks.results import conclude
-
     with conclude(chain):
         chain.session.triage(
             all_pairs,
@@ -272,8 +257,6 @@ def disconnect(chain: Chain) -> None:
 
     Example: ckit disconnect
     """
-    from clusterkit.remote.ssh.keepers import end_all
-
     found, busy = end_all()
     lines = ["the kept connections are closed" if found else "no connections are kept"]
     chain.show(

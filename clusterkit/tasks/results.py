@@ -4,20 +4,27 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy from msgspec.structs import asdict
 
 from clusterkit import console
 from clusterkit.errors import InputError
 from clusterkit.tasks.chain import Chain
 from clusterkit.tasks.declare import positive_number, task, whole_number
+lazy from clusterkit.report import history, terminal, write
+lazy from clusterkit.report.log_summary import explanation_lines
+lazy from clusterkit.report.terminal import comparison_summary
+lazy from clusterkit.report.write import render
+lazy from clusterkit.results import record
+lazy from clusterkit.results.compare import compare as compare_runs
+lazy from clusterkit.results.explain import KnownFacts
+lazy from clusterkit.results.explain import explain as explain_file
+lazy from clusterkit.results.record import Run
+lazy from clusterkit.run.recording import baseline_of
+lazy from clusterkit.tasks import detach
 
-if TYPE_CHECKING:
-    from clusterkit.results.record import Run
 
-
-def load_run(name: str) -> "tuple[Run, Path]":
-    from clusterkit.results import record
-
+def load_run(name: str) -> tuple[Run, Path]:
     path = record.find_run(name)
     return record.load(path), path.parent
 
@@ -33,10 +40,7 @@ def conclude(chain: Chain) -> Iterator[None]:
             _show_run(chain, *made)
 
 
-def _show_run(chain: Chain, run: "Run", folder: Path) -> None:
-    from clusterkit.report import terminal, write
-    from clusterkit.run.recording import baseline_of
-
+def _show_run(chain: Chain, run: Run, folder: Path) -> None:
     summary = terminal.triage_summary if run.triage else terminal.run_summary
     chain.show(summary(run, folder), run.triage or run, is_record=True)
     if not run.passed:
@@ -70,17 +74,12 @@ def explain(
 
     Example: ckit explain slurm-1234.out --nics 8 --nic-gbps 400
     """
-    from msgspec.structs import asdict
-
-    from clusterkit.report.log_summary import explanation_lines
-    from clusterkit.results.explain import KnownFacts, explain
-
     names = [*filter(None, [file]), *chain.remainder] or ([] if sys.stdin.isatty() else ["-"])
     if not names:
         raise InputError("give a log: explain FILE")
     counts = whole_number(nodes, "nodes"), whole_number(gpus_per_node, "gpus-per-node"), whole_number(nics, "nics")
     facts = KnownFacts(gpu, *counts, positive_number(nic_gbps, "nic-gbps"), collective)
-    found = [each for name in names for each in explain(name, facts)]
+    found = [each for name in names for each in explain_file(name, facts)]
     if not found:
         raise InputError(f"{names[0]} holds no case")
     failed = [each for each in found if each.status != "pass" and not each.excused]
@@ -102,12 +101,8 @@ def runs(chain: Chain, case: str | None = None, follow: bool = False) -> None:
     Example: ckit runs --case 'all_reduce*'
     """
     if follow:
-        from clusterkit.tasks import detach
-
         chain.status = detach.follow()
         return
-    from clusterkit.report import history
-
     rows = history.trend(case) if case else history.past_runs()
     chain.show([history.as_table(rows)], {"runs": rows})
 
@@ -125,9 +120,6 @@ def report(
 
     Example: ckit report --run latest --format junit --out results.xml
     """
-    from clusterkit.report.write import render
-    from clusterkit.results import record
-
     made = (None if run else chain.session.last_run) or load_run(run or "latest")
     text = render(*made, format, Path(out) if out else None, load_run(baseline)[0] if baseline else None)
     if out and record.is_record(Path(out)):
@@ -151,10 +143,7 @@ def compare(chain: Chain, before: str | None = None, after: str | None = None) -
 
     Example: ckit compare baseline.json latest
     """
-    from clusterkit.report.terminal import comparison_summary
-    from clusterkit.results.compare import compare
-
-    comparison = compare(load_run(before or "previous")[0], load_run(after or "latest")[0])
+    comparison = compare_runs(load_run(before or "previous")[0], load_run(after or "latest")[0])
     chain.show(comparison_summary(comparison), comparison)
     if comparison.regressed:
         chain.fail()

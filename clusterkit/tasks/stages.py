@@ -3,10 +3,24 @@
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+lazy import json
 
 from clusterkit.errors import InputError, suggestion
 from clusterkit.tasks.chain import Chain
 from clusterkit.tasks.declare import ON_HOSTS, STAGE, task, whole_number
+lazy from clusterkit.deploy.status import status_of
+lazy from clusterkit.hosts.names import folded_lines
+lazy from clusterkit.plans.adjust import select
+lazy from clusterkit.plans.schema import json_schema
+lazy from clusterkit.plans.site import assumed
+lazy from clusterkit.plans.write import to_yaml
+lazy from clusterkit.report import listing
+lazy from clusterkit.results.record import locked, require_unused
+lazy from clusterkit.run.capacity import require_room
+lazy from clusterkit.run.options import RunOptions
+lazy from clusterkit.session import preview
+lazy from clusterkit.session.planning import plan_for
+lazy from clusterkit.tasks.results import conclude, load_run
 
 _SELECTION = {
     "suite": "Only these suites: globs joined by colons, with a leading minus to exclude. May be repeated.",
@@ -29,24 +43,13 @@ def show_plan(
 
     Example: ckit plan --plan ainic --suite 'B*'
     """
-    from clusterkit.plans.adjust import select
-    from clusterkit.plans.site import assumed
-    from clusterkit.report import listing
-    from clusterkit.session.planning import plan_for
-
     if to == "schema":
-        import json
-
-        from clusterkit.plans.schema import json_schema
-
         return chain.show([json.dumps(json_schema(), indent=2)], json_schema())
     if to not in (None, "yaml"):
         raise InputError(f"unknown format {to!r}; {suggestion(to or '', ['yaml', 'schema'])}")
     places: dict[str, dict[str, str]] | None = {} if origins else None
     plan = select(plan_for(chain.session.options, places), suite, case)
     if to:
-        from clusterkit.plans.write import to_yaml
-
         return chain.show([to_yaml(plan).rstrip()])
     plan = assumed(plan)
     return chain.show(listing.plan_lines(plan, places), chain.json and listing.plan_document(plan, places))
@@ -65,8 +68,6 @@ def deploy(chain: Chain, timeout: str | None = None, pull: bool = False) -> None
     """
     wait = whole_number(timeout, "timeout", least=0)
     if chain.dry:
-        from clusterkit.session import preview
-
         return chain.show(preview.deploy(chain.session))
     return chain.session.deploy(wait, pull)
 
@@ -78,8 +79,6 @@ def build(chain: Chain, prune: bool = False) -> None:
     Example: ckit deploy build --plan nccl --hosts 'gpu[01-16]'
     """
     if chain.dry:
-        from clusterkit.session import preview
-
         return chain.show(preview.build(chain.session))
     return chain.session.build(prune)
 
@@ -121,12 +120,7 @@ def run(
     Example: ckit deploy build run --plan smoke --hosts lab
     Example: ckit run --binary all_reduce_perf --args '-b 1M -e 1G -f 2' --hosts 'gpu[01-04]'
     """
-    from clusterkit.run.options import RunOptions
-    from clusterkit.tasks.results import conclude, load_run
-
     if chain.dry:
-        from clusterkit.session import preview
-
         return chain.show(preview.run(chain.session, suite, case, whole_number(duration, "duration"), debug=debug))
     earlier = load_run(baseline)[0] if baseline else None
     options = RunOptions(
@@ -151,12 +145,6 @@ def run(
 
 def _check_run(chain: Chain, suite: Sequence[str] = (), case: Sequence[str] = (), **given: Any) -> None:
     """Refuse what can be refused before minutes are spent on deploy and build."""
-    from clusterkit.plans.adjust import select
-    from clusterkit.results.record import locked, require_unused
-    from clusterkit.run.capacity import require_room
-    from clusterkit.run.options import RunOptions
-    from clusterkit.tasks.results import load_run
-
     session = chain.session
     cases = select(session.plan, suite, case).cases
     if session.options.resume and not chain.dry:  # before any hold is taken, for which that run may be waiting
@@ -186,8 +174,6 @@ def teardown(chain: Chain) -> None:
     Example: ckit deploy build run teardown --plan smoke
     """
     if chain.dry:
-        from clusterkit.session import preview
-
         return chain.show(preview.teardown(chain.session))
     return chain.session.teardown()
 
@@ -198,9 +184,6 @@ def status(chain: Chain) -> None:
 
     Example: ckit status --hosts lab
     """
-    from clusterkit.deploy.status import status_of
-    from clusterkit.hosts.names import folded_lines
-
     session = chain.session
     surveys = session.surveys
     outcomes = session.cluster.each(lambda host: status_of(host, surveys), session.cluster.hosts)
@@ -216,8 +199,6 @@ def export(chain: Chain, to: str | None = None, suite: Sequence[str] = (), case:
 
     Example: ckit export --plan oci-h100 --to volcano > job.yaml
     """
-    from clusterkit.session import preview
-
     print(preview.export(chain.session, to or "", suite, case), end="")
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -20,7 +20,6 @@ from clusterkit.plans.resolve import choose_system, words
 from clusterkit.plans.validate import validate
 from clusterkit.plans.variables import expand_leniently
 
-Part = TypeVar("Part", bound=Struct)
 # Labels, and settings that clusterkit works out for itself.
 _HARMLESS = {"description", "$schema", "smoke", "auto_detect_hosts", "parallel_jobs", "venv_dir", "rccl_home"}
 _HARMLESS |= {"install_script"}
@@ -182,7 +181,7 @@ def _without_comments(data: Any, depth: int = 0) -> Any:
     return {key: _without_comments(value, depth + 1) for key, value in data.items() if not key.startswith("_comment")}
 
 
-def _overlay(under: Part, over: Struct) -> Part:
+def _overlay[Part: Struct](under: Part, over: Struct) -> Part:
     shared = under.__struct_fields__
     return replace(under, **{key: value for key, value in asdict(over).items() if value is not None and key in shared})
 

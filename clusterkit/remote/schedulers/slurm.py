@@ -127,7 +127,9 @@ def running_job_number(name: str) -> str:
     shown = _slurm("scontrol", "-o", "show", "job", name)
     jobs = dict(re.findall(r"(?m)^JobId=(\d+) .*? JobState=(\w+)", shown.stdout))
     if not jobs:
-        raise InputError(f"Slurm job {name}: {shown.stderr.strip()}; for one that has ended, give its log to `explain`")
+        said = shown.stderr.strip().rpartition("\n")[2]
+        hint = "; if it has ended, give its log to `explain`" if "Invalid job id" in said else ""
+        raise InputError(f"Slurm job {name}: {said}{hint}")
     number = name if name in jobs else next(iter(jobs))
     if jobs[number] != "RUNNING":
         raise ClusterError(f"Slurm job {name} is {jobs[number].lower()}, not running")

@@ -32,7 +32,7 @@ class KeyLogin:
             for key in filter(self._is_allowed, self._keys(agent.keys)):
                 try:
                     transport.auth_publickey(settings.get("user"), key)
-                except (paramiko.SSHException, EOFError, ValueError):
+                except paramiko.SSHException, EOFError, ValueError:
                     continue
                 if transport.is_authenticated():
                     return

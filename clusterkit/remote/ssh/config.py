@@ -29,7 +29,7 @@ class SshSettings:
     values: dict[str, list[str]]
 
     @classmethod
-    def resolve(cls, spec: HostSpec, config: Path | None) -> "SshSettings":
+    def resolve(cls, spec: HostSpec, config: Path | None) -> SshSettings:
         """Ask `ssh -G`: paramiko's reader ignores Include and misreads Match and ProxyJump."""
         try:
             done = subprocess.run(

@@ -44,7 +44,7 @@ class HostGroups:
             own, system = Path(pwd.getpwuid(os.getuid()).pw_dir, ".ssh"), Path("/etc/ssh")
             for path, base in [(config, own)] if config else [(own / "config", own), (system / "ssh_config", system)]:
                 self._read(path, base, (), 0)
-        except (_NotUnderstood, OSError, KeyError, ValueError):
+        except _NotUnderstood, OSError, KeyError, ValueError:
             self._blocks = []
         self._by_name: dict[str, list[int]] = {}
         self._by_pattern = []

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from clusterkit.clock import clock
 from clusterkit.errors import HostLost, Refused, Unresolved
@@ -19,9 +18,7 @@ from clusterkit.remote.shell import Stopped
 from clusterkit.remote.ssh import keepers
 from clusterkit.remote.ssh.frames import FrameReader, Kind, frame
 from clusterkit.remote.ssh.known_hosts import KnownHosts
-
-if TYPE_CHECKING:
-    from clusterkit.remote.ssh.link import SshLink, SshRoutes
+lazy from clusterkit.remote.ssh.link import SshLink, SshRoutes  # paramiko takes longer than a warm command
 
 ERRORS = {error.__name__: error for error in (HostLost, Refused, Unresolved)}
 _LONGEST_OPEN = 300  # thousands of hosts take turns
@@ -40,10 +37,8 @@ class Logins:
             with suppress(OSError):
                 self.keepers = keepers.Keepers(config, hosts)
 
-    def own_link(self, spec: HostSpec) -> "SshLink":
+    def own_link(self, spec: HostSpec) -> SshLink:
         with self._lock:
-            from clusterkit.remote.ssh.link import SshLink, SshRoutes  # paramiko takes longer than a warm command
-
             self._routes = self._routes or SshRoutes(self._config, self.known_hosts, accept_new=self._accept_new)
             return SshLink(spec, self._routes)
 
@@ -63,7 +58,7 @@ class KeptLink(Link):
         self._wants_new_login = False
 
     @property
-    def own(self) -> "SshLink":
+    def own(self) -> SshLink:
         with self._lock:
             self._own = self._own or self._logins.own_link(self._spec)
             return self._own

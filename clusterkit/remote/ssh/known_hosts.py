@@ -75,7 +75,7 @@ class KnownHosts:
                 return found
         return []
 
-    def trusts_alike(self, other: "KnownHosts", settings: SshSettings) -> bool:
+    def trusts_alike(self, other: KnownHosts, settings: SshSettings) -> bool:
         """Tell whether two readings of the files, made at different times, say the same of this host."""
         if [file.text for file in self._files_of(settings)] == [file.text for file in other._files_of(settings)]:
             return True

@@ -15,7 +15,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import paramiko
 
@@ -40,7 +39,6 @@ _ATTEMPTS = 4
 _LOGINS_AT_ONE_SERVER = 8
 _HANDSHAKES = 128  # a distant one is mostly waiting; with more, our cores and the hosts take turns at being idle
 _MOST_CONNECTIONS = 16  # to one host, where its MaxSessions is low
-Value = TypeVar("Value")
 
 
 class NeedsOpenSsh(Exception):
@@ -76,7 +74,7 @@ class SshRoutes:
         with self._lock:
             return self._servers[identity]
 
-    def bastion(self, hops: tuple[str, ...]) -> "SshLink":
+    def bastion(self, hops: tuple[str, ...]) -> SshLink:
         hop = _HOP.fullmatch(hops[-1])
         if not hop:
             raise NeedsOpenSsh
@@ -138,7 +136,7 @@ class SshLink(Link):
         self._openssh = self._openssh or self._command_link()
         return self._openssh
 
-    def stands_for(self, other: "SshLink") -> bool:
+    def stands_for(self, other: SshLink) -> bool:
         """Tell whether this link is connected as the other would be: with the same settings and trust, at each hop."""
         if not (self._connection and self._connection.is_connected) or self.settings != other.settings:
             return False
@@ -150,7 +148,7 @@ class SshLink(Link):
     def _hops_to_it(self) -> tuple[str, ...]:
         return self._hops or tuple(filter(None, self.settings.get("proxyjump").split(",")))
 
-    def another(self) -> "SshLink":
+    def another(self) -> SshLink:
         """Return a link to the same host that shares no connection with this one."""
         return SshLink(self._spec, self.routes, self._hops, self._settings)
 
@@ -243,7 +241,7 @@ class SshLink(Link):
             self._disconnect()
             raise
 
-    def _with_retries(self, log_in_once: Callable[[], Value]) -> Value:
+    def _with_retries[Value](self, log_in_once: Callable[[], Value]) -> Value:
         def attempt() -> Value:
             with self.routes.handshakes.admit():
                 if interrupted.is_set():
@@ -281,7 +279,7 @@ class SshLink(Link):
                 )
                 self._connection.client.set_missing_host_key_policy(_Trust(self.routes, settings, known))
                 self._connection.open()
-            except (LoginRefused, paramiko.ssh_exception.IncompatiblePeer):
+            except LoginRefused, paramiko.ssh_exception.IncompatiblePeer:
                 raise NeedsOpenSsh from None
             except SSH_ERRORS as error:
                 if time.monotonic() - started >= timeout * 0.9:
@@ -312,7 +310,7 @@ class SshLink(Link):
             return ours
         try:
             sock = socket.create_connection(address, settings.timeout)
-        except (socket.gaierror, UnicodeError):
+        except socket.gaierror, UnicodeError:
             raise Unresolved("unknown host: its name does not resolve") from None
         except OSError as error:
             reason = error.strerror or f"no answer within {settings.timeout:g} s"
