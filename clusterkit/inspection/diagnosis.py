@@ -49,7 +49,7 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
         return Diagnosis("unknown", f"nothing shows progress {watched}, and some stacks could not be read")
     if any(rank.is_busy and not (rank.call and not rank.has_moved) for rank in ranks):
         return Diagnosis("moving", "some ranks are at work, as the stages of a pipeline are in turn")
-    if any(rank.call for rank in ranks):
+    if any(rank.call for rank in ranks) or absent.unseen_numbers(snapshot):
         return Diagnosis("unknown", f"no rank that was found got on {watched}, and none stands out")
     return Diagnosis("idle", f"no rank got on {watched}, but none waits for another")
 

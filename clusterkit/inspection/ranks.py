@@ -27,7 +27,7 @@ _NUMBERINGS = (
 _JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "MASTER_PORT", "TORCHELASTIC_RUN_ID")
 _WRAPPERS = re.compile(
     r"(?:ba|da|z|k|tc|c)?sh|.*\.sh|sudo|su|runuser|time|timeout|nohup|flock|uv|poetry|conda|pixi|nsys.*|rocprof.*"
-    r"|podman|docker|conmon|catatonit|tini|apptainer|starter.*|slurm_script|slurmstepd"
+    r"|podman|docker|conmon|unshare|catatonit|tini|apptainer|starter.*|slurm_script|slurmstepd"
 )
 _LAUNCHERS = re.compile(r"torchrun|pt_elastic|deepspeed|accelerate|srun|mpirun|mpiexec.*|prte.*|orte.*|hydra_.*")
 _PYTHON_LAUNCHERS = re.compile(r"/torchrun |torch\.distributed\.(?:run|launch) |deepspeed\.launcher")

@@ -176,3 +176,13 @@ def test_srun_keeps_what_it_needs_to_find_its_controller(monkeypatch):
     for name in ("SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_GPUS_PER_TASK"):
         monkeypatch.setenv(name, "x")
     assert [word for word in SlurmJob("1").srun(["a"], 1) if word.startswith("-u")] == ["-uSLURM_GPUS_PER_TASK"]
+
+
+def test_inspect_finds_a_jobs_ranks_by_its_number(lab, ckit):
+    rank = 'import os, time; time.sleep(100) if os.environ["SLURM_PROCID"] != "1" else os.kill(os.getpid(), 19)'
+    number = slurm("sbatch", "--parsable", "--nodes=3", "--output=/dev/null", "--wrap", f"srun python3 -c '{rank}'")
+    wait_for(lambda: lab.running("^T.*python3") == ["node02"])
+    found = ckit("inspect", "--job", number, "--seconds", "1", "--json", status=2).json
+    assert [found[key] for key in ("cause", "host", "rank", "jobs")] == ["rank-stopped", "node02", 1, 1]
+    assert [rank["rank"] for rank in found["ranks"]] == [0, 1, 2]
+    assert "give its log to `explain`" in ckit("inspect", "--job", "999999", status=1).err

@@ -60,13 +60,13 @@ dist.init_process_group(backend)
 in_stages = has_ended = False
 while not has_ended:
     order = orders.read_text() if rank == 2 else ""
+    if rank == 2 and in_stages >= order.startswith("pipeline "):
+        Path(f"{orders}.begun").write_text(order)
     (pipeline if in_stages else load_batch)(order.removeprefix("pipeline "))
     totals = torch.tensor([rank, order == "end", order.startswith("pipeline")], dtype=torch.float32, device=device)
     dist.all_reduce(totals)
     total, has_ended, in_stages = totals.tolist()
     assert total == sum(range(world))
-    if rank == 2:
-        Path(f"{orders}.done").write_text(order)
     time.sleep(0.02)
 print(f"rank {rank} ended well")
 dist.destroy_process_group()
