@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from clusterkit.errors import HostError
-from clusterkit.inspection import processes, ranks, watching
+from clusterkit.inspection import native, processes, ranks, watching
 from clusterkit.inspection.diagnosis import Diagnosis, diagnose, needs_native_stacks
 from clusterkit.inspection.processes import Process
 from clusterkit.inspection.snapshot import Snapshot
@@ -43,7 +43,7 @@ def inspect(
     for job in ranks.jobs(tables.values, is_wanted):
         snapshot = watching.watch(answering, job, seconds, errors)
         if may_pause and needs_native_stacks(snapshot):
-            watching.add_native_stacks(answering, snapshot)
+            native.add_native_stacks(answering, snapshot)
         inspections.append(Inspection(snapshot, diagnose(snapshot)))
         errors |= snapshot.errors
     return inspections, errors

@@ -3,7 +3,7 @@ debugger=$(command -v gdb || command -v cuda-gdb || command -v rocgdb) || { echo
 ! grep -qs ') D ' "/proc/$pid"/task/*/stat || { echo "gdb cannot stop a thread that is in the kernel"; exit; }
 set -- -q -nx -batch -iex 'set auto-load off' -iex 'set print frame-arguments none'
 # shellcheck disable=SC3013
-[ "/proc/$pid/root/." -ef / ] || set -- "$@" -iex "set sysroot /proc/$pid/root" "/proc/$pid/exe"
+[ "/proc/$pid/ns/mnt" -ef /proc/self/ns/mnt ] || set -- "$@" -iex "set sysroot /proc/$pid/root" "/proc/$pid/exe"
 # gdb attaches by SIGSTOP, and if it is killed just then, the job stays stopped. So this part outlives our lease.
 # shellcheck disable=SC2016
 setsid env -u CLUSTERKIT_LEASE -u DEBUGINFOD_URLS sh -c 'timeout -k 1 8 "$@" || kill -CONT "$0"' \

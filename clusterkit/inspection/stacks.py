@@ -16,20 +16,23 @@ _LONGEST_NAME = 100
 
 
 def python_samples(text: str) -> Counter[Stack]:
-    """Count the main thread's stacks in py-spy's raw record."""
+    """Count the main thread's stacks in py-spy's raw record. A program that never imports `threading` names none."""
     samples: Counter[Stack] = Counter()
-    for frames, count in re.findall(r"(?m)^thread \(\w+\): MainThread;(.*) (\d+)$", text):
+    name = ": MainThread" if "MainThread;" in text else ""
+    for frames, count in re.findall(r"(?m)^thread \(\w+\)" + name + r";(.*) (\d+)$", text):
         samples[tuple(reversed(frames.split(";")))] += int(count)
     return samples
 
 
 def native_stack(text: str) -> Stack:
-    """Return the main thread's frames from gdb, or from py-spy those that are inside the innermost Python call."""
-    if main := re.search(r'(?m)^Thread .*"MainThread"\n((?: +.*\n?)*)', text):
-        inner = re.split(r"(?m)^ +\S+ \(.*\.py:\d+\)$", main[1])[0]
+    """Return the main thread's frames from py-spy or gdb, up to the innermost Python call."""
+    name = '"MainThread"' if '"MainThread"' in text else ""
+    if main := re.search(rf"(?m)^Thread \w+ \(.*{name}\n((?: +.*\n?)+)", text):
+        inner = re.split(r"(?m)^ +\S+ \(.*(?:\.py|>):\d+\)$", main[1])[0]
         found = re.findall(r"(?m)^ +(.*) \(([^()]*)\)$", inner)
     else:
-        found = re.findall(r"(?m)^#\d+ +(?:0x\w+ in )?([^(\n]*?) ?\(.*?(?: (?:from|at) (?:\S*/)?(\S+))?$", text)
+        inner = re.split(r"(?m)^#.* _?Py(?:Eval|Object)_", text)[0]
+        found = re.findall(r"(?m)^#\d+ +(?:0x\w+ in )?([^(\n]*?) ?\(.*?(?: (?:from|at) (?:\S*/)?(\S+))?$", inner)
     frames = (f"{name[:_LONGEST_NAME]} ({place})" if place else name[:_LONGEST_NAME] for name, place in found)
     return tuple(frame for frame in frames if not _NOISE.match(frame))
 

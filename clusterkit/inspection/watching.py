@@ -21,8 +21,6 @@ from clusterkit.scripts import script
 _SAMPLES_A_SECOND = 50
 _SPARE_SECONDS = 8
 _GPU_TOOL_LIMIT = 5
-_NATIVE_LIMIT = 12
-_ALIKE_WITH_A_NATIVE_STACK = 2  # each costs a second of CPU, and pauses its rank
 _RECENT_SECONDS = 3600
 _DENIED = re.compile(r"(?i)permission denied|not permitted")
 _NO_PERMISSION = "no permission; try --sudo"
@@ -111,7 +109,7 @@ def _read_rank(snapshot: Snapshot, rank: Rank, facts: Facts, py_spy: str | None)
     record = facts[f"python_{pid}"]
     samples = stacks.python_samples(record.text)
     if record.text and not samples:
-        snapshot.could_not_read(host, f"Python stacks: {_why_not(record)}")
+        snapshot.could_not_read(host, f"Python stacks: {why_unread(record)}")
     inner_pid = re.search(r"(?m)^NSpid:.*\s(\d+)$", own)
     return WatchedRank(
         host=host,
@@ -128,47 +126,7 @@ def _read_rank(snapshot: Snapshot, rank: Rank, facts: Facts, py_spy: str | None)
     )
 
 
-def add_native_stacks(hosts: Sequence[Host], snapshot: Snapshot) -> None:
-    """Take them of a few ranks of each group that is alike in Python, and of every rank that has no Python stack."""
-    readable = {(rank.process.host, rank.process.pid) for rank in snapshot.job.ranks if rank.process.is_readable}
-    alike: dict[object, list[WatchedRank]] = defaultdict(list)
-    for rank in snapshot.ranks:
-        if rank.state in "RS" and not rank.has_moved and (rank.host, rank.pid) in readable:
-            alike[(rank.python, rank.kernel_calls) if rank.python else rank].append(rank)
-    chosen: dict[str, list[WatchedRank]] = defaultdict(list)
-    for rank in (rank for ranks in alike.values() for rank in ranks[:_ALIKE_WITH_A_NATIVE_STACK]):
-        chosen[rank.host].append(rank)
-
-    def take(host: Host) -> None:
-        facts = gather_side_by_side(host, _native_probes(chosen[host.name]), _NATIVE_LIMIT)
-        for rank in chosen[host.name]:
-            rank.native = stacks.native_stack(facts[f"native_{rank.pid}"].text)
-            if not rank.native:
-                snapshot.could_not_read(host.name, f"native stacks: {_why_not(facts[f'native_{rank.pid}'])}")
-        # With no samples, only a second look shows whether a rank stays where it is.
-        if unsampled := [rank for rank in chosen[host.name] if rank.native and not rank.python]:
-            facts = gather_side_by_side(host, _native_probes(unsampled), _NATIVE_LIMIT)
-            for rank in unsampled:
-                later = stacks.native_stack(facts[f"native_{rank.pid}"].text)
-                rank.native_changed = bool(later) and stacks.waiting_in((), later) != rank.call
-
-    snapshot.errors |= fan_out([host for host in hosts if host.name in chosen], take).errors
-    for ranks in alike.values():
-        for rank in ranks:
-            rank.native = rank.native or next((other.native for other in ranks if other.native), ())
-
-
-def _native_probes(ranks: Sequence[WatchedRank]) -> dict[str, str]:
-    gdb = Path(__file__).with_name("gdb.sh")
-    return {
-        f"native_{rank.pid}": f"{quote(rank.py_spy)} dump --native -p {rank.pid}"
-        if rank.py_spy
-        else script(gdb, pid=rank.pid)
-        for rank in ranks
-    }
-
-
-def _why_not(reading: Reading) -> str:
+def why_unread(reading: Reading) -> str:
     if _DENIED.search(reading.text):
         return _NO_PERMISSION
     lines = [line for line in reading.text.splitlines() if line and not line.startswith("py-spy>")]
