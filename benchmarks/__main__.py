@@ -2,12 +2,24 @@ import os
 import sys
 import tempfile
 
-from benchmarks import acceptance, controller, fan_out, fresh_nodes, gpu, jobs, local, scale, shortcuts, triage
+from benchmarks import acceptance, controller, fan_out, fresh_nodes, gpu, jobs, local, on_call, scale, shortcuts, triage
 from benchmarks.common import LAB, registered
 from clusterkit.lab import nodes
 from clusterkit.remote.ssh import keepers
 
-__all__ = ["acceptance", "controller", "fan_out", "fresh_nodes", "gpu", "jobs", "local", "scale", "shortcuts", "triage"]
+__all__ = [
+    "acceptance",
+    "controller",
+    "fan_out",
+    "fresh_nodes",
+    "gpu",
+    "jobs",
+    "local",
+    "on_call",
+    "scale",
+    "shortcuts",
+    "triage",
+]
 
 if unknown := set(sys.argv[1:]) - registered.keys():
     sys.exit(f"unknown: {', '.join(unknown)}; choose from {', '.join(registered)}")

@@ -36,6 +36,7 @@ from clusterkit.results.tools.base import ToolReport
 from clusterkit.secrets import mask
 
 _CHUNK = 1 << 21
+_LARGEST_DUMP = 256 << 20
 _MOST_FILES = 50_000
 _GPUS_IN_A_RACK = 72
 
@@ -112,14 +113,15 @@ def explain(name: str, facts: KnownFacts) -> Iterator[Explanation]:
 
 
 def _next_command(found: Explanation, name: str) -> str:
-    """Return nothing where the mend is in the job's own code or settings."""
     hosts = shlex.quote(found.host or "HOSTS")
+    grep = "zgrep -F" if name.endswith(".gz") else "grep -rhF"
     if found.cause == "program-error" and found.rank is not None and name != "-":
-        return f"grep -rhF '[rank{found.rank}]' {shlex.quote(name)} | tail -n 40"
+        return f"{grep} '[rank{found.rank}]' {shlex.quote(name)} | tail -n 40"
     if found.cause in ("rank-killed", "host-out-of-memory"):
         return f"ckit exec 'dmesg | grep -i killed' --sudo --hosts {hosts}"
-    if found.fault == "job":
-        return ""
+    if found.fault == "job":  # the mend is in its own code or settings, so see what led up to the line
+        words = found.evidence[0][-60:] if found.evidence and name != "-" else ""
+        return f"{grep} -m 1 -B 20 -- {shlex.quote(words)} {shlex.quote(name)}" if words else ""
     return f"ckit doctor --hosts {hosts}" if found.host else f"ckit doctor triage --hosts {hosts}"
 
 
@@ -157,6 +159,8 @@ def _read_files(paths: Sequence[Path], folder: str) -> list[Output]:
         chunks = _chunks(path)
         start = next(chunks, b"")
         if flight_recorder.is_dump(start):
+            if path.stat().st_size > _LARGEST_DUMP:
+                raise InputError(f"{path}: a flight-recorder dump may have 256 MB; if it is none, move it away")
             if number := re.search(r"(\d{1,7})\D*$", path.name):
                 flight_recorder.add_dump(reader.output.job, str(path), b"".join([start, *chunks]), int(number[1]))
         elif b"\0\0\0" not in start[:1024]:  # as in a checkpoint or a core

@@ -10,12 +10,11 @@ DEFAULT_GROUP = "0"
 _LONGEST_LINE = 2000
 # A line with none of these tells nothing here.
 NEEDLES = (
-    *("Init COMPLETE", "WorkNCCL(", "ast enqueued"),
+    *("WorkNCCL(", "ast enqueued"),
     *("Root Cause", "Failures:", "host      :", "rank      :", "exitcode  :"),
     *("exits with return code", "died, exit code", "global_rank_mapping", "world_size", "world size", "ank 0 of"),
 )
 _NUMBER = r"(\d{1,9})"
-_JOINED = re.compile(rf" rank {_NUMBER} nranks {_NUMBER} .*Init COMPLETE")
 _WORLD = re.compile(rf"\bworld[_ ]size[ =:.]+{_NUMBER}|ank 0 of {_NUMBER}")
 _WORK = re.compile(rf"Rank {_NUMBER}\].*WorkNCCL\(SeqNum={_NUMBER}, OpType=(\w+)(?:, NumelIn={_NUMBER})?")
 _ENQUEUED = re.compile(r"\[PG (?:ID \d+ PG GUID )?(\d+).*?[Ll]ast enqueued (?:NCCL )?work: (-?\d{1,9})")
@@ -69,9 +68,7 @@ class JobLog:
     def read(self, line: str, origin: Origin) -> None:
         if len(line) > _LONGEST_LINE:
             line = mask(line)[:_LONGEST_LINE]  # in this order, or half a secret could stay
-        if joined := _JOINED.search(line):
-            self._join(int(joined[1]), int(joined[2]), origin.host)
-        elif work := _WORK.search(line):
+        if work := _WORK.search(line):
             self._wait(work, origin.rank)
         elif (enqueued := _ENQUEUED.search(line)) and origin.rank is not None:
             self.group(enqueued[1]).reached.setdefault(origin.rank, int(enqueued[2]))
@@ -86,7 +83,7 @@ class JobLog:
         elif world := _WORLD.search(line):
             self.world = max(self.world, int(world[1] or world[2]))
 
-    def _join(self, rank: int, size: int, host: str | None) -> None:
+    def join(self, rank: int, size: int, host: str | None) -> None:
         """Take the largest communicator for the world: a smaller one numbers its ranks in its own way."""
         if size > self._largest_communicator:
             self.host_of = {} if self._largest_communicator else self.host_of

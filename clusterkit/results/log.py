@@ -11,7 +11,7 @@ from clusterkit.plans.sweep import Sweep
 from clusterkit.results import job_log
 from clusterkit.results.causes import Sign, causes, signs
 from clusterkit.results.job_log import JobLog
-from clusterkit.results.origin import HOST, Origin, host_of, origin_of, time_of
+from clusterkit.results.origin import HOST, Origin, origin_of, time_of
 from clusterkit.results.table import Row, RowReader
 from clusterkit.secrets import mask
 
@@ -20,7 +20,7 @@ _LONGEST_LINE = 1 << 16
 _MOST_HITS, _MOST_ERRORS = 10_000, 1000
 _PREFIXES = r"(?:\[[^\]\n]{0,200}\](?:<std(?:out|err)>:)? ?| {0,8}\d{1,6}: |[\w.:-]{1,255}(?:Z|:) ){1,3}"
 _CHATTER = re.compile(
-    rf"(?:{_PREFIXES})??{HOST}:\d+:\d+ (?:\[-?\d+\] )?(?:\S+ \S+ )??(?:NCCL )?(?:INFO|TRACE|CALL) ", re.ASCII
+    rf"(?:{_PREFIXES})??({HOST}):\d+:\d+ (?:\[-?\d+\] )?(?:\S+ \S+ )??(?:NCCL )?(?:INFO|TRACE|CALL) ", re.ASCII
 )
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _DECORATION = re.compile(_COLOURS.pattern + r"|\[[^\]\s]{0,200},\d+\](?:\[[^\]\s]{0,200}\])?<std(?:out|err)>:")
@@ -53,7 +53,7 @@ _TABLE_HINTS = (
     *(" device ", "busbw", "minBytes", "test starting: ", "Out of bounds", "Avg bus", "Reducing maxBytes"),
     *("PASSED ", "FAILED ", "SKIPPED ", "Node:", "NET_COUNTER_TABLE", CASE_MARK, EXIT_MARK),
 )
-_SET_UP_HINTS = ("Using net", "CCL ver")
+_SET_UP_HINTS = ("Using net", "CCL ver", "Init COMPLETE")
 _ROUTE_NEEDLES = (
     "via NET/Socket",
     "via NET/IB",
@@ -71,6 +71,7 @@ _DIED = re.compile(
 _SETTINGS = re.compile(r"nThreads?:? \d+ nGpus:? \d+.*? minBytes:? (\d+) maxBytes:? (\d+) step: (\d+)\((\w+)\)")
 _RANK = re.compile(r"\bRank +(\d+) (?:Group +(\d+) )?(?:Pid +\d+ )?on +(\S+) device +-?\d+ +\[[^\]]*\] *(.*)")
 _VERSION = re.compile(r"[NR]CCL version :? ?(\d+\.\d+\.\d+)")
+_JOINED = re.compile(r" rank (\d{1,9}) nranks (\d{1,9}) ")
 _NETWORK = re.compile(r"Using network (\S+(?: \w+)?)")
 
 
@@ -213,11 +214,15 @@ class LogReader:
 
     def _line(self, line: str) -> None:
         line = line[:_LONGEST_LINE]
+        chatter = _CHATTER.match(line)
+        if chatter and "[rank" not in line:  # nearly all of a debug log, so it takes the shortest way
+            self._set_up(line[chatter.end() :], self.usual.host or chatter[1])
+            return
         if "<std" in line:
             line = _DECORATION.sub("", line)
         needles = set(_needles().find_matches_as_strings(line, overlapping=True))
         if not needles.isdisjoint(_SET_UP_HINTS):
-            self._set_up(line)
+            self._set_up(line, self._origin(line).host)
         if not needles.isdisjoint(job_log.NEEDLES):
             self.output.job.read(line, self._origin(line))
         if _CHATTER.match(line):
@@ -238,12 +243,14 @@ class LogReader:
         if not needles.isdisjoint(_ERROR_HINTS):
             self._trouble(message, is_known=bool(matches))
 
-    def _set_up(self, line: str) -> None:
+    def _set_up(self, line: str, host: str | None) -> None:
         """Note the few things that INFO lines tell."""
-        output = self.output
-        for pattern, found in ((_NETWORK, output.networks), (_VERSION, output.versions)):
-            if value := pattern.search(line):
-                found[self.usual.host or host_of(line) or ""] = value[1]
+        if "Using net" in line and (network := _NETWORK.search(line)):
+            self.output.networks[host or ""] = network[1]
+        elif "CCL ver" in line and (version := _VERSION.search(line)):
+            self.output.versions[host or ""] = version[1]
+        elif "Init COMPLETE" in line and (joined := _JOINED.search(line)):
+            self.output.job.join(int(joined[1]), int(joined[2]), host)
 
     def _row(self, row: Row) -> None:
         output = self.output

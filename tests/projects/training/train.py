@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -28,6 +29,8 @@ def load_batch(order):
         os.waitpid(os.posix_spawn("/bin/true", ["true"], {}, file_actions=[opening]), 0)
     elif order == "mismatch":
         dist.broadcast(torch.ones(4, device=device), 0)
+    elif order == "hog":
+        torch.ones(1 << 29)
     elif order == "raise":
         raise ValueError("a bad batch")
     elif order.startswith("SIG"):
@@ -56,7 +59,7 @@ def pipeline(order):
         dist.send(values, 0)
 
 
-dist.init_process_group(backend)
+dist.init_process_group(backend, timeout=timedelta(seconds=int(os.environ.get("PATIENCE", 600))))
 in_stages = has_ended = False
 while not has_ended:
     order = orders.read_text() if rank == 2 else ""
