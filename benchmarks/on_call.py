@@ -6,7 +6,19 @@ import subprocess
 import time
 from pathlib import Path
 
-from benchmarks.common import CHECKOUT, CKIT, LAB, benchmark, figure, inside, lab_up, seconds, shell
+from benchmarks.common import (
+    CHECKOUT,
+    CKIT,
+    DISCONNECT,
+    LAB,
+    benchmark,
+    by_turns,
+    figure,
+    inside,
+    lab_up,
+    seconds,
+    shell,
+)
 
 PYTORCH = "/opt/clusterkit-tools/pytorch/bin"
 
@@ -71,7 +83,8 @@ def inspect_64():
     time.sleep(3)
     command = f"{CKIT} inspect --match train.py"
     figure("hung, on hosts that have yet to get py-spy", seconds(command, status=2), "s", 10)
-    figure("hung, with no kept connection", seconds(f"{CKIT} disconnect; {command}", 3, status=2), "s", 10)
+    (cold,) = by_turns([f"! {command}"], 3, before=DISCONNECT)
+    figure("hung, with no kept connection", cold, "s", 10)
     figure("hung, again", seconds(command, 3, status=2), "s", 10)
     print(f"  it names: {named('inspect --match train.py')}")
     orders.write_text("none")

@@ -50,9 +50,15 @@ def probes_in(module: str, name: str) -> dict[str, str]:
     }
 
 
+def in_turn(probes: Probes) -> str:
+    """Return shell that runs one probe after another. It may be a probe itself."""
+    return "".join(f"{{ {command}\n}} 2>&1; printf '\\n@@ {name} %s\\n' $?\n" for name, command in probes.items())
+
+
 def script(probes: Probes) -> str:
-    steps = (f"{{ {command}\n}} 2>&1; printf '\\n@@ {name} %s\\n' $?\n" for name, command in probes.items())
-    return scripts.script(Path(__file__).with_name("prelude.sh"), limit=_LIMIT, slow_limit=_SLOW_LIMIT) + "".join(steps)
+    return scripts.script(Path(__file__).with_name("prelude.sh"), limit=_LIMIT, slow_limit=_SLOW_LIMIT) + in_turn(
+        probes
+    )
 
 
 def parse(text: str) -> Facts:
@@ -75,7 +81,7 @@ def gather_side_by_side(host: Host, probes: Probes, limit: int, **own_limits: in
     def stage(name: str, command: str) -> str:
         piped = f"{{ {command}\n}} 2>&1 | cat"
         limited = f"timeout -s KILL {own_limits.get(name, limit)} sh -c {quote(piped)}"
-        report = f"""printf '%s\\n@@ {name} %s\\n' "$said" $status"""
+        report = f"""printf '%s\\n\\n@@ {name} %s\\n' "$said" $status"""
         return f"{{ said=$({limited} </dev/null); status=$?; cat; {report}; }}"
 
     pipeline = " | ".join(stage(name, command) for name, command in probes.items())

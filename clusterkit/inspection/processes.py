@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from clusterkit.errors import HostError
-from clusterkit.facts.probe import WEDGED, Facts, gather_side_by_side
+from clusterkit.facts.probe import WEDGED, Facts, gather_side_by_side, in_turn
 from clusterkit.remote.host import Host
 from clusterkit.scripts import script
 
@@ -63,14 +63,14 @@ def read(host: Host) -> list[Process]:
         return script(Path(__file__).with_name("processes.sh"), names=_VARIABLES, states=states)
 
     host.ping()
-    probes = {
+    usual = {
         "stats": r"grep -hsE '\) [^Z] [0-9]+ [1-9]' /proc/[0-9]*/stat",  # the kernel's own are in no process group
-        "details": details("[^DZ]"),
-        "in_kernel": details("D"),
         "own_step": 'echo "$SLURM_JOB_ID.$SLURM_STEP_ID"',
+        "details": details("[^DZ]"),
     }
+    probes = {"usual": in_turn(usual), "in_kernel": details("D")}
     facts = gather_side_by_side(host, probes, _LIMIT, in_kernel=_LIMIT_IN_KERNEL)
-    if facts["details"].status == WEDGED:
+    if facts["usual"].status == WEDGED:
         raise HostError("reading /proc hangs, as it does when a process is stuck in the kernel")
     return parse(host.name, facts)
 

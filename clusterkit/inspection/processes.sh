@@ -4,9 +4,8 @@ cd /proc || exit
 set --
 # shellcheck disable=SC2013
 for file in $(grep -lsE "\) $states [0-9]+ [1-9]" [0-9]*/stat); do set -- "$@" "${file%/*}"; done
-[ $# != 0 ] || exit 0
 # shellcheck disable=SC2046  # the words are numbers
-{
+[ $# = 0 ] || {
   head -v -c 4000 $(printf '%s/cmdline ' "$@") 2>/dev/null | tr '\0\n' '  '
   echo
   grep -aHzE "^($names)=" $(printf '%s/environ ' "$@") 2>&1 | tr '\0' '\n'

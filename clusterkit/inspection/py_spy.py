@@ -1,38 +1,40 @@
-"""Find py-spy on a host, or bring ours."""
+"""Find py-spy on the hosts, or bring ours. It is one static program, and stays in their caches for the next time."""
 
 import platform
-import threading
-from contextlib import ExitStack
+from collections.abc import Sequence
 from importlib.metadata import distribution
 from pathlib import Path
 
 from clusterkit.errors import HostError
 from clusterkit.remote import files
+from clusterkit.remote.fanout import Outcomes, fan_out
 from clusterkit.remote.host import Host
 
 
-class PySpy(ExitStack):
-    """Ours is one static program. It is packed once, and stays in each host's cache for the next time."""
+def py_spy_on(hosts: Sequence[Host]) -> Outcomes[str]:
+    """Return its path on each host."""
+    package = distribution("py-spy")
+    cached = f"$HOME/.cache/clusterkit/tools/py-spy-{package.version}-$(uname -m)"
+    lacking: list[Host] = []
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._package = distribution("py-spy")
-        self._packing = threading.Lock()
-        self._archive: files.Archive | None = None
-
-    def path_on(self, host: Host) -> str:
-        cached = f"$HOME/.cache/clusterkit/tools/py-spy-{self._package.version}-$(uname -m)"
+    def find(host: Host) -> str:
         found = host.run(f'uname -sm; ours="{cached}"; command -v py-spy || {{ echo "$ours"; [ -x "$ours" ]; }}')
         system, path = found.stdout.splitlines()[-2:]
         if found.status and system != f"{platform.system()} {platform.machine()}":
             raise HostError(f"py-spy is not installed, and this machine's does not run on {system}")
-        if found.status:
-            files.put(host, self._packed(), path)
+        lacking.extend([host] if found.status else [])
         return path
 
-    def _packed(self) -> files.Archive:
-        with self._packing:
-            if not self._archive:
-                program = next(file for file in self._package.files or () if file.name == "py-spy")
-                self._archive = self.enter_context(files.packed_path(Path(program.locate())))
-            return self._archive
+    paths = fan_out(hosts, find)
+    if not lacking:
+        return paths
+    program = next(file for file in package.files or () if file.name == "py-spy")
+    with files.packed_path(Path(program.locate())) as archive:
+
+        def bring(host: Host) -> None:
+            if host.run(f'[ -x "{cached}" ]').status:
+                files.put(host, archive, paths.values[host.name])
+
+        for group in (lacking[:1], lacking[1:]):  # where the hosts share a home, the first copy serves all
+            paths.errors |= fan_out(group, bring).errors
+    return Outcomes({name: path for name, path in paths.values.items() if name not in paths.errors}, paths.errors)

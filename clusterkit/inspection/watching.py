@@ -7,10 +7,10 @@ from pathlib import Path
 
 from clusterkit.errors import HostError, HostLost
 from clusterkit.facts import gpus, kernel_log
-from clusterkit.facts.probe import WEDGED, Facts, Reading, gather_side_by_side
+from clusterkit.facts.probe import WEDGED, Facts, Reading, gather_side_by_side, in_turn
 from clusterkit.inspection import ras, stacks
 from clusterkit.inspection.processes import TICKS_A_SECOND, parse_stats
-from clusterkit.inspection.py_spy import PySpy
+from clusterkit.inspection.py_spy import py_spy_on
 from clusterkit.inspection.ranks import FoundJob, Rank
 from clusterkit.inspection.snapshot import Snapshot, WatchedHost, WatchedRank
 from clusterkit.remote.fanout import fan_out
@@ -18,7 +18,7 @@ from clusterkit.remote.host import Host
 from clusterkit.remote.quoting import quote
 from clusterkit.scripts import script
 
-_SAMPLES_A_SECOND = 50
+_SAMPLES_A_SECOND = 20
 _SPARE_SECONDS = 8
 _GPU_TOOL_LIMIT = 5
 _RECENT_SECONDS = 3600
@@ -32,8 +32,7 @@ def watch(hosts: Sequence[Host], job: FoundJob, seconds: int, errors: Mapping[st
     for rank in job.ranks:
         ranks_on[rank.process.host].append(rank)
     asked_for_ras = list(ranks_on)[:2]  # two, in case the first is the one that is stuck
-    with PySpy() as ours:
-        found = fan_out([host for host in hosts if any(r.process.is_python for r in ranks_on[host.name])], ours.path_on)
+    found = py_spy_on([host for host in hosts if any(rank.process.is_python for rank in ranks_on[host.name])])
     for name, error in found.errors.items():
         snapshot.could_not_read(name, f"Python stacks: {error}")
     snapshot.errors |= {name: error for name, error in found.errors.items() if isinstance(error, HostLost)}
@@ -63,15 +62,17 @@ def watch(hosts: Sequence[Host], job: FoundJob, seconds: int, errors: Mapping[st
 
 def _probes(ranks: Sequence[Rank], seconds: int, py_spy: str | None) -> dict[str, str]:
     if not ranks:
-        return dict(kernel_log.EVENT_PROBES)
+        return {"events": in_turn(kernel_log.EVENT_PROBES)}
     pids = [str(rank.process.pid) for rank in ranks]
     counters = script(Path(__file__).with_name("counters.sh"), pids)
-    probes = {"before": counters, "after": f"sleep {seconds}\n{counters}", **gpus.USE_PROBES, **kernel_log.EVENT_PROBES}
-    for rank in (rank for rank in ranks if rank.process.is_python and py_spy):
-        options = f"--nonblocking --idle --threads --rate {_SAMPLES_A_SECOND} --duration {seconds} --format raw"
-        probes[f"python_{rank.process.pid}"] = (
-            f"{quote(py_spy or '')} record {options} -o /dev/stdout -p {rank.process.pid}"
-        )
+    over_time = in_turn({"before": counters, **kernel_log.EVENT_PROBES, "after": f"sleep {seconds}\n{counters}"})
+    probes = {"over_time": over_time, **gpus.USE_PROBES}
+    if py_spy:
+        # py-spy takes a number of samples at random times, which can last much longer than it is told.
+        record = f"timeout -s INT -k 5 {seconds} {quote(py_spy)} record --duration {seconds} --rate {_SAMPLES_A_SECOND}"
+        record += " --nonblocking --idle --threads --format raw -o /dev/stdout"
+        pythons = [rank.process.pid for rank in ranks if rank.process.is_python]
+        probes |= {f"python_{pid}": f"{record} -p {pid}" for pid in pythons}
     return probes
 
 
