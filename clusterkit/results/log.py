@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from ahocorasick_rs import AhoCorasick, Implementation
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from clusterkit.plans.sweep import Sweep
 from clusterkit.results import job_log
@@ -22,8 +22,8 @@ _PREFIXES = r"(?:\[[^\]\n]{0,200}\](?:<std(?:out|err)>:)? ?| {0,8}\d{1,6}: |[\w.
 _CHATTER = re.compile(
     rf"(?:{_PREFIXES})??({HOST}):\d+:\d+ (?:\[-?\d+\] )?(?:\S+ \S+ )??(?:NCCL )?(?:INFO|TRACE|CALL) ", re.ASCII
 )
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_DECORATION = re.compile(_COLOURS.pattern + r"|\[[^\]\s]{0,200},\d+\](?:\[[^\]\s]{0,200}\])?<std(?:out|err)>:")
+_COLOUR = r"\x1b\[[0-9;?]*[A-Za-z]"
+_DECORATION = re.compile(_COLOUR + r"|\[[^\]\s]{0,200},\d+\](?:\[[^\]\s]{0,200}\])?<std(?:out|err)>:")
 _GLUED_RANK = re.compile(r"\[rank\d+\]:")  # to a line that another process left unfinished
 _MESSAGE = re.compile(r":\d+:\d+ \[-?\d+\] |: Test \w+ (?:failure|\()|: Test timeout")
 _GLUE = re.compile(r"(?:-?\d+(?:\.\d+)?(?:e[+-]\d+)?\*?|A|sum|prod|min|max|avg|none|float|half|double)(?=[A-Za-z])")
@@ -154,10 +154,16 @@ class Output:
 
 
 @cache
-def _needles() -> AhoCorasick:
-    """Return a search for what a line must hold to tell anything. Passing over the rest makes a gigabyte quick."""
+def _needle_texts() -> list[str]:
+    """List what a line must hold to tell anything."""
     texts = {*_ERROR_HINTS, *_TABLE_HINTS, *_SET_UP_HINTS, *job_log.NEEDLES, *(sign.text for sign in signs())}
-    return AhoCorasick([*_ROUTE_NEEDLES, *texts], implementation=Implementation.DFA)
+    return [*_ROUTE_NEEDLES, *texts]
+
+
+@cache
+def _needles() -> BytesAhoCorasick:
+    """Return the search for them. Passing over the other lines, undecoded, makes a gigabyte quick."""
+    return BytesAhoCorasick([text.encode() for text in _needle_texts()], implementation=Implementation.DFA)
 
 
 class LogReader:
@@ -165,9 +171,8 @@ class LogReader:
         """`host` wrote the file, if only one did."""
         self.outputs = [Output()]
         self.usual = Origin(host)  # of the lines that do not say
-        self._decoder = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
         self._rows = RowReader()
-        self._rest = ""
+        self._rest = b""
         self._hosts: set[str] = set()
         self._last_hit: Hit | None = None
         self._counter_host: str | None = None
@@ -183,44 +188,45 @@ class LogReader:
         return preview.size_in_progress or self._rows.size_in_progress
 
     def feed(self, data: bytes) -> None:
-        text = self._rest + self._decoder.decode(data).replace("\r", "\n")
-        end = text.rfind("\n") + 1
-        self._rest = text[end:][-_LONGEST_LINE:]
-        self._read(text[:end])
+        data = self._rest + data.replace(b"\r", b"\n")
+        end = data.rfind(b"\n") + 1
+        self._rest = data[end:][-_LONGEST_LINE:]
+        self._read(data[:end].removeprefix(codecs.BOM_UTF8))
 
     def finish(self) -> list[Output]:
         self.feed(b"\n")
         return self.outputs
 
-    def _read(self, text: str) -> None:
-        if "\x1b" in text:
-            text = _COLOURS.sub("", text)
-        done = self._read_on(text, 0)
-        for number, at, _ in _needles().find_matches_as_indexes(text, overlapping=True):
+    def _read(self, lines: bytes) -> None:
+        if b"\x1b" in lines:
+            lines = re.sub(_COLOUR.encode(), b"", lines)
+        done = self._read_on(lines, 0)
+        for number, at, _ in _needles().find_matches_as_indexes(lines, overlapping=True):
             if number < len(_ROUTE_NEEDLES):  # these can be most of a debug log, so their lines are not read
                 self.output.routes.add(_ROUTE_NEEDLES[number].replace("ROCM-", ""))
             elif at >= done:
-                end = text.find("\n", at)
-                self._line(text[text.rfind("\n", 0, at) + 1 : end])
-                done = self._read_on(text, end + 1)
+                end = lines.find(b"\n", at)
+                self._line(lines[lines.rfind(b"\n", 0, at) + 1 : end])
+                done = self._read_on(lines, end + 1)
 
-    def _read_on(self, text: str, start: int) -> int:
+    def _read_on(self, lines: bytes, start: int) -> int:
         """Read every line while a row or a table of counters is open. Return where that ends."""
-        while start < len(text) and (self._rows.size_in_progress is not None or self._counter_host):
-            end = text.find("\n", start)
-            self._line(text[start:end])
+        while (self._rows.size_in_progress is not None or self._counter_host) and start < len(lines):
+            end = lines.find(b"\n", start)
+            self._line(lines[start:end])
             start = end + 1
         return start
 
-    def _line(self, line: str) -> None:
-        line = line[:_LONGEST_LINE]
+    def _line(self, raw: bytes) -> None:
+        line = raw[:_LONGEST_LINE].decode(errors="replace")
         chatter = _CHATTER.match(line)
         if chatter and "[rank" not in line:  # nearly all of a debug log, so it takes the shortest way
             self._set_up(line[chatter.end() :], self.usual.host or chatter[1])
             return
         if "<std" in line:
             line = _DECORATION.sub("", line)
-        needles = set(_needles().find_matches_as_strings(line, overlapping=True))
+        found_needles = _needles().find_matches_as_indexes(line.encode(), overlapping=True)
+        needles = {_needle_texts()[number] for number, _, _ in found_needles}
         if not needles.isdisjoint(_SET_UP_HINTS):
             self._set_up(line, self._origin(line).host)
         if not needles.isdisjoint(job_log.NEEDLES):
