@@ -35,7 +35,8 @@ from clusterkit.results.origin import Origin
 from clusterkit.results.tools.base import ToolReport
 from clusterkit.secrets import mask
 
-_CHUNK = 1 << 21
+_CHUNK = 1 << 17  # larger ones cost page faults
+_CHUNKS_OF_A_TOOL = 16  # none of them prints more
 _LARGEST_DUMP = 256 << 20
 _MOST_FILES = 50_000
 _GPUS_IN_A_RACK = 72
@@ -133,15 +134,15 @@ def _explain(name: str, facts: KnownFacts) -> Iterator[Explanation]:
         yield from _from_outputs(name, _read_files(sorted(filter(Path.is_file, Path(name).rglob("*"))), name), facts)
         return
     chunks = _chunks(name)
-    start = list(islice(chunks, 2))
+    start = list(islice(chunks, _CHUNKS_OF_A_TOOL + 1))
     if start and flight_recorder.is_dump(start[0]):
         raise InputError(f"{name}: this is a pickle or a flight-recorder dump; give the folder that has every rank's")
-    text = re.sub(r"\r\n?", "\n", start[0].decode("utf-8-sig", "replace")) if start else ""
+    text = re.sub(r"\r\n?", "\n", b"".join(start).decode("utf-8-sig", "replace"))
     if json_report.is_report(text):
         yield _from_json_report(name, b"".join([*start, *chunks]).decode("utf-8-sig", "replace"), facts)
         return
     outputs = _outputs(chain(start, chunks))
-    reports = tools.read_any(text) if len(start) == 1 else []  # none of them prints more
+    reports = tools.read_any(text) if 0 < len(start) <= _CHUNKS_OF_A_TOOL else []
     yield from (_from_tool(name, outputs[0], report, facts) for report in reports)
     if reports and len(outputs) == 1 and not _shows_other_tests(outputs[0]):
         return
