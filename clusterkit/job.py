@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from shlex import quote
 
-from clusterkit.plans.formats.mpirun_line import RANK_SHELL_NAME
-from clusterkit.plans.model import PLACEHOLDER
+from clusterkit.plans.model import PLACEHOLDER, RANK_SHELL_NAME
 from clusterkit.scripts import script
 
 DEFAULT_TIMEOUT = 1800

@@ -18,15 +18,18 @@ from clusterkit.plans.native import read_lineage
 from clusterkit.plans.resolve import Origins, choose_system, resolve
 lazy from clusterkit.plans.formats.amd import read_runner_plan
 lazy from clusterkit.plans.formats.device_api import read_matrix
-lazy from clusterkit.plans.formats.mpirun_line import holds_mpirun, read_mpirun_lines
-lazy from clusterkit.plans.formats.volcano import is_volcano_job, read_volcano_job
+lazy from clusterkit.plans.formats.kubernetes_jobs import is_job, read_job
+lazy from clusterkit.plans.formats.launch_script import read_launch_script
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the shipped plans inside the package; a checkout has them at its top.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1] / "plans"
 _SUFFIXES = ("", ".yaml", ".yml", ".json")
 _LOGIN = re.compile(r"https?://[^/:@]*:([^/]+)@")
-_NATIVE_KEY = re.compile(r"""(?m)^\s*\{|^["']?(suites|extends|apiVersion|test_suites)["']?\s*:""")
+_DOCUMENT = re.compile(r"""(?m)^\s*\{\s*["']|^\s*\{? *["']?(suites|extends|apiVersion|test_suites)["']?\s*:""")
+_SCRIPT = re.compile(
+    r"(?m)^#SBATCH|^(?![ \t]*(?:#|-? *[\w-]+: )).*(?:\b(?:mpirun|mpiexec|orterun|prterun|srun)\b|_perf -)"
+)
 
 
 def find_plan(name: str, extended_by: Path | None = None) -> Path:
@@ -48,10 +51,10 @@ def find_plan(name: str, extended_by: Path | None = None) -> Path:
 
 
 def load_plan(given: str, system: str | None = None, origins: Origins | None = None) -> Plan:
-    """`given` is a path, a name, or an mpirun line."""
+    """`given` is a path, a name, or an mpirun or srun line."""
     secrets.remember(os.environ)
-    if re.match(r"\s*(\S+=\S* +)*(\S*/)?mpi(run|exec)\s", given) and not os.path.exists(given):
-        return checked(_from_mpirun(given, "--plan", "mpirun", system), "--plan")
+    if re.match(r"\s*(\S+=\S* +)*(\S*/)?(mpirun|mpiexec|srun)\s", given) and not os.path.exists(given):
+        return checked(_from_script(given, "--plan", "mpirun", system), "--plan")
     path = find_plan(given)
     plan = _from_file(path, system, origins)
     if path.is_file() and not path.resolve().is_relative_to(SHIPPED.resolve()):  # a pipe has no lasting name
@@ -61,8 +64,8 @@ def load_plan(given: str, system: str | None = None, origins: Origins | None = N
 
 def _from_file(path: Path, system: str | None, origins: Origins | None) -> Plan:
     text = read_text(path)
-    if not _NATIVE_KEY.search(text) and holds_mpirun(text):
-        return _from_mpirun(text, str(path), path.stem, system)
+    if text.startswith("#!") or (not _DOCUMENT.search(text) and _SCRIPT.search(text)):
+        return _from_script(text, str(path), path.stem, system)
     return _from_document(Document.parse(str(path), text), path, system, origins)
 
 
@@ -73,19 +76,21 @@ def origin_of(given: str, system: str | None, title: str, key: str) -> str:
     return origins.get(title, {}).get(key) or (given if "\n" not in given and " " not in given else "--plan")
 
 
-def _from_mpirun(text: str, source: str, name: str, system: str | None) -> Plan:
+def _from_script(text: str, source: str, name: str, system: str | None) -> Plan:
     choose_system([], system, source)
-    return Plan(name=name, cases=read_mpirun_lines(text, source, os.environ))
+    return read_launch_script(text, source, name, os.environ)
 
 
 def _from_document(document: Document, path: Path, system: str | None, origins: Origins | None) -> Plan:
     data = document.data
     if isinstance(data, tuple) or (isinstance(data, dict) and "apiVersion" in data):
         choose_system([], system, document.name)
-        for part in filter(is_volcano_job, data if isinstance(data, tuple) else [data]):
-            return read_volcano_job(Document(document.name, document.text, part), path.stem)
+        for part in filter(is_job, data if isinstance(data, tuple) else [data]):
+            return read_job(Document(document.name, document.text, part), path.stem)
     if not isinstance(data, dict) or "apiVersion" in data:
-        raise InputError(f"{path}: not a plan: expected suites, an RCCL runner plan, a Volcano Job or mpirun lines")
+        raise InputError(
+            f"{path}: not a plan: expected suites, an RCCL runner plan, a launch script or a Kubernetes MPI job"
+        )
     if "test_configurations" in data or "test_suites" in data:
         return read_runner_plan(document, path.stem, system)
     suites = data.get("suites")

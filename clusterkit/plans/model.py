@@ -11,6 +11,7 @@ from clusterkit.scripts import script
 MAX_CASES = 20_000
 USUAL_GPUS = 8  # shown for "one rank a GPU" until the hosts have been seen
 ON_GLOO = ("--backend", "gloo")  # the arguments that keep the PyTorch benchmark off the GPUs
+RANK_SHELL_NAME = "rank"  # $0 of the shell that our own lines put before the program
 HOST_IMAGE = "host"  # not pulled: an image made on each host around its own /usr
 
 Kind = Literal["perf", "gtest", "pytest", "gpu-check", "perftest", "nvbandwidth", "dcgm", "command"]

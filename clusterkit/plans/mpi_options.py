@@ -9,7 +9,8 @@ _MCA = {"mca", "gmca", "omca", "prtemca", "pmixmca"}
 _ONE_VALUE = set(
     "np n c N npernode npersocket ppn H host hosts hostfile machinefile default-hostfile f x bind-to map-by rank-by "
     "prefix wdir wd path timeout output output-filename rankfile rf cpu-set cpu-list cpus-per-proc cpus-per-rank "
-    "display tune am stdin launch-agent personality runtime-options tmpdir slot-list xterm".split()
+    "display tune am stdin launch-agent personality runtime-options tmpdir slot-list xterm "
+    "launcher launcher-exec bootstrap iface membind genvlist envlist configfile app prepend-pattern".split()
 )
 _TWO_VALUES = _MCA | {"env", "genv"}
 
@@ -49,7 +50,8 @@ def split_options(words: Sequence[str]) -> tuple[list[MpiOption], list[str]]:
         if rest[0].partition("=")[0].lstrip("-") in _ONE_VALUE:
             rest[:1] = rest[0].split("=", 1)
         name = rest[0].lstrip("-")
-        length = 3 if name in _TWO_VALUES else 2 if name in _ONE_VALUE else 1
+        is_one_assignment = name in ("env", "genv") and "=" in "".join(rest[1:2])
+        length = 2 if name in _ONE_VALUE or is_one_assignment else 3 if name in _TWO_VALUES else 1
         if len(rest) < length:
             raise InputError(f"mpirun's {rest[0]} lacks a value")
         options.append(MpiOption(tuple(rest[:length])))

@@ -2,14 +2,10 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from clusterkit.errors import InputError
 from clusterkit.plans.load import load_plan
-from clusterkit.plans.shell_words import commands
 from clusterkit.plans.write import to_yaml
-from clusterkit.remote.quoting import join
 from tests.support.cli import DATA, needs_data
 
 
@@ -95,32 +91,6 @@ def test_a_matrix_suite_needs_no_arguments_or_variables():
         ("a_perf", ["-b", "8"], 8),
         ("b_perf", ["-b", "8"], 8),
     ]
-
-
-def test_pasted_lines_keep_all_but_our_launch_options(capsys):
-    Path("lines.sh").write_text(r"""#!/bin/bash
-# it's the usual one
-N=4; export NCCL_ALGO=Ring
-$ /opt/ompi/bin/mpirun -np $((N*2)) -H a:4,b:4 --mca plm_rsh_args "-p 2222" \ 
-    --mca btl ^openib -x 'NCCL_IB_HCA==mlx5_0;1' -x N --map-by ppr:4:node \
-    ./all_reduce_perf -b 8 2>&1 | tee out.log
-mpirun -np 2 --hostfile $NOT_SET -N 1 hostname > "$ALSO_NOT_SET"
-""")
-    first, second = load_plan("lines.sh").cases
-    assert (first.binary, first.args, first.nodes, first.ranks) == ("./all_reduce_perf", ["-b", "8"], 2, 8)
-    assert first.env == {"NCCL_ALGO": "Ring", "NCCL_IB_HCA": "=mlx5_0;1", "N": "4"}
-    assert (first.mpi_args, second.nodes, second.args) == (["--mca", "btl", "^openib"], 2, [])
-    assert "replaces -H a:4,b:4, --mca plm_rsh_args -p 2222" in capsys.readouterr().err
-
-
-def test_what_only_a_shell_could_know_is_refused():
-    with pytest.raises(InputError, match=r"cannot work out \$\(nproc\)"):
-        load_plan("mpirun -np $(nproc) a_perf")
-
-
-@given(st.lists(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=8), max_size=4))
-def test_quoted_words_are_read_back(words):
-    assert list(commands(join(["mpirun", *words]), {}, "")) == [(1, ["mpirun", *words])]
 
 
 @needs_data

@@ -11,7 +11,7 @@ from clusterkit.errors import DiskFull, HostLost, InputError
 from clusterkit.facts.mpi import Mpi
 from clusterkit.job import HostPaths
 from clusterkit.launchers import Placement
-from clusterkit.plans.formats.mpirun_line import read_mpirun_lines
+from clusterkit.plans.formats.launch_script import read_launch_script
 from clusterkit.plans.load import checked
 from clusterkit.plans.model import Build, Case, Expect, MetricPattern, Plan
 from clusterkit.results.ceiling import Ceiling
@@ -133,7 +133,7 @@ def test_a_share_of_the_ceiling_must_be_known_and_reached():
 def test_a_recorded_line_reads_back_as_its_case():
     case = case_of(env={"A": "x 'y'", "LD_PRELOAD": "a b.so"}, unset=["B", "C"], cwd="/my folder;")
     line = shlex.join(launcher_of(case, paths=HostPaths(PATHS.places, libraries=["/built/lib"])).command())
-    (again,) = read_mpirun_lines(line, "line", {})
+    (again,) = read_launch_script(line, "line", "line", {}).cases
     assert (again.binary, again.args, again.unset, again.cwd) == (case.binary, case.args, case.unset, case.cwd)
     assert again.env == case.env | {"LD_LIBRARY_PATH": "/built/lib"}
 

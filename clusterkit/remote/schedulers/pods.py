@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from clusterkit.errors import InputError
-from clusterkit.plans.formats.volcano import GPU_RESOURCES
+from clusterkit.plans.formats.kubernetes_jobs import GPU_RESOURCES
 from clusterkit.plans.model import HOST_IMAGE, Container, Kubernetes, Plan
 
 Manifest = dict[str, Any]
