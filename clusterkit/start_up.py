@@ -11,9 +11,11 @@ lazy from clusterkit.remote.ssh import keepers
 
 TASKS_ON_HOSTS = {
     *("deploy", "build", "run", "teardown", "doctor", "inspect", "triage"),
-    *("status", "exec", "shell", "attach", "put", "get", "collect"),
+    *("status", "exec", "shell", "attach", "put", "get", "collect", "copy-id", "bisect"),
 }
-_SIGNS_OF_NO_SSH = re.compile(r"-h|--help|--dry|--detach|--job(=.*)?|(--hosts=)?(localhost|slurm:.*|k8s:.*)")
+_SIGNS_OF_NO_SSH = re.compile(
+    r"-h|--help|--dry|--detach|--prompt-for-login-password|--job(=.*)?|(--hosts=)?(localhost|slurm:.*|k8s:.*)"
+)
 
 
 @cache

@@ -23,6 +23,7 @@ from clusterkit.errors import ClusterError, HostError, InputError
 from clusterkit.facts import gpus
 from clusterkit.facts.gpus import vendor_of
 from clusterkit.hosts.names import fold, folded_lines
+from clusterkit.plans.model import Case
 from clusterkit.remote.fanout import Background, Outcomes, fan_out, interrupted, winding_down
 from clusterkit.remote.host import Host
 from clusterkit.remote.quoting import quote
@@ -32,6 +33,7 @@ from clusterkit.secrets import MaskedFile
 
 BUILD_TIMEOUT = 6 * 3600
 UNUSED_DAYS = 14
+type _Refs = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Builds:
         self._plan = deployment.plan
         self.only_funcs = only_funcs(self._plan) if quick else None
         self._tasks = tasks_of(self._plan, self.only_funcs)
-        self._platforms: dict[str | None, list[Platform]] = {}
+        self._platforms: dict[tuple[str | None, _Refs], list[Platform]] = {}  # by image, and by the cases' refs
         self._is_current = False  # whether the nodes are known to have what the sources call for
         self._early: tuple[Background[None], threading.Event] | None = None  # a compile, and what stops it
 
@@ -116,8 +118,9 @@ class Builds:
             before_compiling()
         for platform, missing in to_compile:
             self._require_space(platform, missing)
-        for platform, holdings in surveyed:
-            self._make(platform, holdings, self._deployment.activities)
+        for number, (platform, holdings) in enumerate(surveyed):
+            # An earlier one, at other refs, may have made some of its builds meanwhile.
+            self._make(platform, self._holdings(platform) if number else holdings, self._deployment.activities)
 
     def _restore(self, platform: Platform, holdings: dict[str, _Holdings]) -> None:
         node = self._live(platform)[0]
@@ -144,26 +147,36 @@ class Builds:
                     )
         self._is_current = True
 
-    def on(self, node: Node, image: str | None) -> dict[str, Artifact]:
-        """Return the builds that the node has: none before they are made or required."""
+    def on(self, node: Node, case: Case) -> dict[str, Artifact]:
+        """Return the case's builds on the node: none before they are made or required."""
         if not self._is_current:
             return {}
-        found = (each for each in self._platforms.get(image, []) if any(node.name == n.name for n in each.nodes))
+        surveyed = self._platforms.get((case.image, tuple(case.refs.items())), [])
+        found = (each for each in surveyed if any(node.name == n.name for n in each.nodes))
         return next((platform.artifacts for platform in found), {})
 
     def all(self) -> Iterator[tuple[str | None, Artifact]]:
-        for image, found in self._platforms.items():
-            yield from ((image, artifact) for platform in found for artifact in platform.artifacts.values())
+        by_key = {
+            (image, artifact.key): artifact
+            for (image, _), found in self._platforms.items()
+            for platform in found
+            for artifact in platform.artifacts.values()
+        }
+        return ((image, artifact) for (image, _), artifact in by_key.items())
 
     def _survey(self, *, refresh: bool) -> list[Platform]:
-        located = Background(lambda: {task.name: locate(task, refresh=refresh) for task in self._tasks})
         plan, provision = self._plan, self._deployment.provision
+        wanted = dict.fromkeys((case.image, tuple(case.refs.items())) for case in plan.cases)
+        tasks = {refs: tasks_of(plan, self.only_funcs, dict(refs)) for _, refs in wanted}
+        located = Background(
+            lambda: {refs: {task.name: locate(task, refresh=refresh) for task in tasks[refs]} for refs in tasks}
+        )
         settings = digest(plan.container, plan.init, plan.setup_steps, provision.upload_names)
         nodes = {image: self._deployment.nodes(image, need_gpus=not self._arch) for image in plan.images}
         self._deployment.require_current()
-        for image, alike in nodes.items():
-            self._platforms[image] = platforms(
-                alike, self._tasks, located.result(), self._arch, Surroundings(settings, provision.stamp)
+        for image, refs in wanted:
+            self._platforms[image, refs] = platforms(
+                nodes[image], tasks[refs], located.result()[refs], self._arch, Surroundings(settings, provision.stamp)
             )
         return [platform for found in self._platforms.values() for platform in found]
 

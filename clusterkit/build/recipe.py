@@ -1,5 +1,6 @@
 """A plan's builds, completed from recipes.yaml."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from graphlib import TopologicalSorter
@@ -52,7 +53,7 @@ def _recipes() -> dict[str, Recipe]:
     return msgspec.convert(with_sources, dict[str, Recipe], strict=False)
 
 
-def tasks_of(plan: Plan, only_funcs: str | None = None) -> list[BuildTask]:
+def tasks_of(plan: Plan, only_funcs: str | None = None, refs: Mapping[str, str] = {}) -> list[BuildTask]:
     """In an order in which each comes after those that it needs."""
     # Only the programs that the plan runs.
     collectives = sorted(
@@ -62,6 +63,7 @@ def tasks_of(plan: Plan, only_funcs: str | None = None) -> list[BuildTask]:
     for name, build in plan.builds.items():
         recipe = _recipes()[build.recipe or "generic"]
         own = {key: value for key in ("source", "ref", "subdir", "gpu", "script") if (value := getattr(build, key))}
+        own |= {"ref": refs[name]} if name in refs else {}
         if build.source and build.source != recipe.source:
             own.setdefault("ref", None)
         elif build.default_ref:

@@ -171,6 +171,30 @@ def _commit(location: str, ref: str, *, refresh: bool) -> str:
         return commit
 
 
+def commits_between(task: BuildTask, good: str, bad: str) -> list[tuple[str, str]]:
+    """List the commits from one ref to the other, each with its subject. A merge stands for its branch."""
+    location, subdir = task.recipe.source, task.recipe.subdir
+    if location.startswith("/") and not os.path.isdir(location):
+        raise InputError(f"build {task.name}: its source {location} is not a folder")
+    # Refs such as main~20 count back from one that the repository lists.
+    ends = [re.split(r"(?=[~^])", ref, maxsplit=1) for ref in (good, bad)]
+    ends = [[_commit(location, name, refresh=True), *steps] for name, *steps in ends]
+    with cached_clone(location) as clone:
+        _fetch_history(clone, ["fetch", "-q", *(["--filter=blob:none"] if subdir else [])])
+
+        def log(*arguments: str) -> list[tuple[str, str]]:
+            lines = clone.git("log", "--reverse", "--format=%H %s", *arguments).splitlines()
+            return [(commit, subject) for commit, _, subject in (line.partition(" ") for line in lines)]
+
+        first, last = ("".join(end) for end in ends)
+        if not clone.succeeds("merge-base", "--is-ancestor", first, last):
+            raise InputError(f"{good} is no ancestor of {bad} in {location}")
+        paths = [subdir] if subdir and clone.git("ls-tree", last, "--", subdir) else []
+        if not (later := log("--first-parent", "--ancestry-path", f"{first}..{last}", "--", *paths)):
+            raise InputError(f"no commit changes the source between {good} and {bad}")
+        return log("-1", first) + later
+
+
 def latest_release(refs: dict[str, str], location: str) -> str:
     """Return the highest tag by version order that is only a version: no rc, no beta."""
     tags = (_RELEASE.fullmatch(name.removeprefix("refs/tags/")) for name in refs if name.startswith("refs/tags/"))

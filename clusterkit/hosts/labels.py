@@ -32,14 +32,14 @@ def usual_racks(labels: Labels) -> dict[str, str]:
 
 
 def from_slurm_topology(text: str) -> dict[str, dict[str, str]]:
-    """Read `scontrol show topology`, where a switch of a higher level lists the hosts below it too."""
+    """Read topology.conf or `scontrol show topology`, where a switch of a higher level lists the hosts below it too."""
     labels: dict[str, dict[str, str]] = {}
     for line in text.splitlines():
-        fields = dict(re.findall(r"(\w+)=(\S+)", line))
-        name = fields.get("SwitchName") or fields.get("BlockName")
-        if name and "Switches" not in fields and fields.get("Level", "0") == "0":
-            key = "switch" if "SwitchName" in fields else "block"
-            labels |= {host: {key: name} for host in expand_list(fields.get("Nodes", ""))}
+        fields = {key.lower(): value for key, value in re.findall(r"(\w+)=(\S+)", line)}
+        name = fields.get("switchname") or fields.get("blockname")
+        if name and "switches" not in fields and fields.get("level", "0") == "0":
+            key = "switch" if "switchname" in fields else "block"
+            labels |= {host: {key: name} for host in expand_list(fields.get("nodes", ""))}
     return labels
 
 

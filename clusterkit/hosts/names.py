@@ -24,8 +24,8 @@ def expand(pattern: str) -> list[str]:
         raise InputError(f"{pattern!r} is more than the limit of {MAX_HOSTS} hosts")
     try:
         return list(NodeSet(pattern, resolver=RESOLVER_NOGROUP))
-    except (NodeSetException, ValueError) as error:
-        raise InputError(f"{pattern!r} is not a host range: {error}") from None
+    except NodeSetException, ValueError:
+        raise InputError(f"{pattern!r} is not a host range, such as gpu[01-16,20]") from None
 
 
 def expand_list(text: str) -> list[str]:

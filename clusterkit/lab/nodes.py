@@ -25,8 +25,7 @@ MAX_NODES, MAX_NICS = 512, 16
 _NODE_SCRIPT = Path(__file__).with_name("node.sh")
 _SSHD_CONFIG = """\
 HostKey /etc/ssh/lab_host_key
-AuthorizedKeysFile /etc/ssh/lab_authorized_keys
-PasswordAuthentication no
+AuthorizedKeysFile /etc/ssh/lab_authorized_keys .ssh/authorized_keys
 KbdInteractiveAuthentication no
 StrictModes no
 UsePAM no
@@ -53,8 +52,9 @@ def up(
     nics: int = 1,
     racks: int = 1,
     uplink_rate: str | None = None,
+    password: str | None = None,
 ) -> None:
-    """Start a lab, in place of any that has this name. Its ssh config logs in as `user`."""
+    """Start a lab, in place of any that has this name. Its ssh config logs in as `user`, by key or `password`."""
     if not 1 <= count <= MAX_NODES:
         raise InputError(f"--nodes must be from 1 to {MAX_NODES}")
     if not re.fullmatch(r"[a-zA-Z][\w.-]{0,14}", nic, re.ASCII) or nic in ("lo", "docker0"):
@@ -68,7 +68,7 @@ def up(
     rate, uplink = (network.parse_rate(given) if given else None for given in (link_rate, uplink_rate))
     if not Path("/usr/sbin/sshd").exists():
         raise InputError("the lab needs sshd, which is not installed; `./dev setup` installs it")
-    account_files = accounts.files(user)
+    account_files = accounts.files(user, password)
     down(lab)
     try:
         names = [f"node{number:02}" for number in range(1, count + 1)]
@@ -81,6 +81,10 @@ def up(
             state = LabState(nic, rate, addresses, user, nics, rack_of, uplink)
             network.build_switch(lab, state, subnet)
         _write_files(lab, state, account_files | {"hosts": _hosts(state, str(subnet[-2]))})
+        with (lab.folder / "etc/ssh/lab_sshd_config").open("a") as settings:
+            settings.write(f"PasswordAuthentication {'yes' if password else 'no'}\n")
+        if password:
+            (lab.folder / "etc/ssh/lab_authorized_keys").write_text("")
 
         def start(node: str) -> None:
             network.connect_node(lab, state, node)

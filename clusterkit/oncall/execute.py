@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from itertools import batched
 
 from msgspec import Struct
 
@@ -78,12 +79,6 @@ class _Streamed(_Kept):
         return ""
 
 
-def as_root(command_target: Callable[[Host], Host]) -> Callable[[Host], Host]:
-    """Go in by sudo. The lease runs under sudo too, or it could not end root's processes. In a container we are root
-    already."""
-    return lambda host: inner if (inner := command_target(host)).wrapper else inner.inside(["sudo", "-n"])
-
-
 def shell_command(command: str) -> str:
     """Jobs run in a subshell, which saves starting a program, but whose $$ is not its own."""
     return f"exec sh -c {quote(command)}" if "$$" in command else command
@@ -105,29 +100,36 @@ def execute(
     *,
     stream: bool = False,
     stdin: PipedInput | None = None,
+    at_once: int | None = None,
+    rolling: bool = False,
 ) -> dict[str, Answer]:
+    """Run it on all hosts, or on so many at once. `rolling` goes batch by batch, and stops after a failure."""
+    turns = threading.Semaphore(at_once or len(hosts))
     most = max(_MEMORY // len(hosts), _LEAST_KEPT)
 
     def one(host: Host) -> Answer:
         out, err = (_Streamed(host.name, file.write) if stream else _Kept(most) for file in (sys.stdout, sys.stderr))
         try:
-            target, stop = command_target(host), threading.Event()
-            with stdin.given_to(script, target, stop) if stdin else nullcontext(script) as whole:
-                status = target.run(
-                    whole, out=out.add, err=err.add, timeout=timeout or DEFAULT_TIMEOUT, stop=stop
-                ).status
+            with turns:
+                target, stop = command_target(host), threading.Event()
+                with stdin.given_to(script, target, stop) if stdin else nullcontext(script) as whole:
+                    limit = timeout or DEFAULT_TIMEOUT
+                    status = target.run(whole, out=out.add, err=err.add, timeout=limit, stop=stop).status
         except UnknownHostKey:
             raise
         except HostError as error:
             return Answer(None, out.text(), err.text(), str(error))
         return Answer(status, out.text(), err.text())
 
+    answers: dict[str, Answer] = {}
     with cluster.for_light_work():
-        outcomes = cluster.each(one, hosts)
-    return {
-        host.name: outcomes.values.get(host.name) or Answer(None, "", "", str(outcomes.errors[host.name]))
-        for host in hosts
-    }
+        for batch in batched(hosts, at_once or 1, strict=False) if rolling else [hosts]:
+            outcomes = cluster.each(one, batch)
+            answers |= outcomes.values | {name: Answer(None, "", "", str(why)) for name, why in outcomes.errors.items()}
+            if failed := [host.name for host in batch if not answers[host.name].ok]:
+                left_out = Answer(None, "", "", f"not run, since it failed on {fold(failed)}")
+                return {host.name: answers.get(host.name, left_out) for host in hosts}
+    return {host.name: answers[host.name] for host in hosts}
 
 
 def grouped(answers: Mapping[str, Answer]) -> Iterator[str]:

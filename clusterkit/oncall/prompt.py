@@ -38,15 +38,16 @@ class Prompt:
         else:
             history = platformdirs.user_state_path("clusterkit", ensure_exists=True) / "history"
             history.touch(0o600)
-            readline.read_history_file(history)
-            readline.set_history_length(1000)
+            # Not by readline's own functions: where Python has libedit, those have another format.
+            for line in history.read_text(errors="replace").splitlines():
+                readline.add_history(line)
             console.say(":help lists the prompt's own commands")
             try:
                 self._read(lambda: f"{fold(host.name for host in self._hosts)[:40]}> ")
             finally:
-                for index in range(readline.get_current_history_length()):
-                    readline.replace_history_item(index, mask(readline.get_history_item(index + 1) or ""))
-                readline.write_history_file(history)
+                numbers = range(1, readline.get_current_history_length() + 1)[-_LONGEST_HISTORY:]
+                lines = "".join(f"{readline.get_history_item(number)}\n" for number in numbers)
+                history.write_text(mask(lines), errors="replace")
         return all(answer.ok for answer in self._last.values())
 
     def _read(self, prompt: Callable[[], str]) -> None:

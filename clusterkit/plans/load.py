@@ -131,6 +131,9 @@ def checked(plan: Plan, source: str) -> Plan:
     places = {"dir.work", "dir.logs", "site.interface", "site.hcas", *(f"build.{name}" for name in plan.builds)}
     seen: Counter[str] = Counter()
     for case in plan.cases:
+        if build_name := next((name for name in case.refs if name not in plan.builds), None):
+            hint = suggestion(build_name, plan.builds)
+            raise InputError(f"{source}: case {case.title!r}: the plan has no build {build_name!r}; {hint}")
         if problem := next(_problems(case, places), None):
             raise InputError(f"{source}: case {case.title!r}: {problem}")
         case.suite, case.name = secrets.mask(case.suite), secrets.mask(case.name)
@@ -167,6 +170,8 @@ def _problems(case: Case, places: set[str]) -> Iterator[str]:
             yield f"unknown path ${{{place}}}; {suggestion(place, places)}"
         if "${matrix." in texts:
             yield "it refers to a matrix, and has none"
+    if case.refs and case.covers_hosts:
+        yield "refs are compared on one group of hosts, so give `nodes` as a number or `all`"
     for name in _bad_names([*case.env, *case.debug_env, *case.unset]):
         yield f"{name!r} cannot be the name of a variable"
     try:

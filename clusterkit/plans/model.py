@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from clusterkit.scripts import script
 
@@ -170,6 +171,8 @@ class Case(Struct, kw_only=True):
     python: str | None = None
     requirements: str | None = None
     allow_skip: bool = False
+    refs: dict[str, str] = {}  # by build, in place of the plan's
+    variant_of: str | None = None  # the name that it shares with the cases that differ only in `refs`
 
     @property
     def title(self) -> str:
@@ -189,6 +192,10 @@ class Case(Struct, kw_only=True):
         if self.covers_hosts:
             return "doubling" if self.doubles else {1: "each", 2: "pairs"}.get(self.nodes, f"groups of {self.nodes}")
         return "all" if self.all_nodes else self.nodes
+
+    def at_ref(self, build: str, ref: str) -> Case:
+        name, variant_of = f"{self.name}[{build}={ref}]", self.variant_of or self.name
+        return replace(self, name=name, variant_of=variant_of, refs=self.refs | {build: ref})
 
     def ranks_by_node(self) -> list[int]:
         share, extra = divmod(self.ranks, self.nodes)

@@ -233,9 +233,9 @@ def _cases(suite: str, layer: _Layer, values: dict[str, Any], room: int) -> Iter
     matrix: Matrix = values.get("matrix") or Matrix()
     settings = {key: axis for key in ("image", "nodes", "binary", "args") if (axis := getattr(matrix, key)) is not None}
     axes = settings | matrix.env
-    if not all(axes.values()):
+    if not all((*axes.values(), *matrix.ref.values())):
         raise InputError("a matrix has an empty list")
-    if math.prod(map(len, axes.values())) > room:
+    if math.prod(map(len, (*axes.values(), *matrix.ref.values()))) > room:
         raise InputError(f"the plan has more than the limit of {MAX_CASES:,} cases")
     for combination in itertools.product(*axes.values()):
         point = dict(zip(axes, combination, strict=True))
@@ -247,7 +247,10 @@ def _cases(suite: str, layer: _Layer, values: dict[str, Any], room: int) -> Iter
         )
         unnamed = [f"{key}={label}" for key, label in labels.items() if f"${{matrix.{key}}}" not in name]
         chosen["name"] = name + (f"[{','.join(unnamed)}]" if unnamed else "")
-        yield _case(suite, _fill(chosen, labels) if axes else chosen)
+        variants = [_case(suite, _fill(chosen, labels) if axes else chosen)]
+        for build, refs in matrix.ref.items():
+            variants = [variant.at_ref(build, ref) for variant in variants for ref in refs]
+        yield from variants
 
 
 def _label(key: str, value: Any) -> str:

@@ -72,6 +72,7 @@ class Matrix(Section):
     binary: list[str] | None = None
     args: list[Words] | None = None
     env: dict[VariableName, list[str | None]] = {}
+    ref: dict[Label, list[str]] = {}
 
 
 class Settings(Section):

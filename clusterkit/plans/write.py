@@ -53,8 +53,9 @@ def to_yaml(plan: Plan) -> str:
 
 def _settings(case: Case) -> dict[str, Any]:
     even = case.ranks % case.nodes == 0
-    settings = {
+    settings: dict[str, Any] = {
         "binary": case.binary,
+        "matrix": {"ref": {build: [ref] for build, ref in case.refs.items()}} if case.refs else None,
         "kind": case.kind != default_kind(case.binary) and case.kind,
         "args": _words(case.args),
         "nodes": case.nodes_as_written,

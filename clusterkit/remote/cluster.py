@@ -18,6 +18,7 @@ from clusterkit.hosts.names import fold, folded_lines
 from clusterkit.remote.fanout import Background, ConcurrencyLimit, Outcomes, fan_out
 from clusterkit.remote.host import Host
 from clusterkit.remote.link import CommandLink, Link
+from clusterkit.remote.password import Password
 from clusterkit.remote.shell import BEAT
 from clusterkit.remote.ssh.kept_link import KeptLink, Logins
 from clusterkit.remote.ssh.known_hosts import UnknownHostKey
@@ -56,13 +57,17 @@ class Cluster:
         self._heartbeat = Background(self._keep_shells)
 
     @classmethod
-    def over_ssh(cls, specs: Sequence[HostSpec], ssh_config: Path | None, *, accept_new: bool) -> Cluster:
+    def over_ssh(
+        cls, specs: Sequence[HostSpec], ssh_config: Path | None, *, accept_new: bool, password: str | None = None
+    ) -> Cluster:
         def is_local(spec: HostSpec) -> bool:
             return spec.address == "localhost" and not (spec.user or spec.port)
 
         if all(map(is_local, specs)):
             return cls([Host(spec.name, CommandLink(), spec.slots) for spec in specs])
-        logins = Logins(ssh_config, len(specs), accept_new=accept_new)
+        logins = Logins(
+            ssh_config, len(specs), accept_new=accept_new, password=Password(password, "login") if password else None
+        )
         links: list[Link] = [CommandLink() if is_local(spec) else KeptLink(spec, logins) for spec in specs]
         cluster = cls([Host(spec.name, link, spec.slots) for spec, link in zip(specs, links, strict=True)])
         for host, spec in zip(cluster.hosts, specs, strict=True):
@@ -96,6 +101,11 @@ class Cluster:
             ordered = {host.name: values[host.name] for host in chosen if host.name in values}
             outcomes = Outcomes(ordered, others | again.errors)
         return outcomes
+
+    def identity_files(self) -> list[Path]:
+        """List the key files that ssh would offer to the first host."""
+        link = self.hosts[0].link
+        return link.own.settings.paths("identityfile") if isinstance(link, KeptLink) else []
 
     def for_light_work(self) -> AbstractContextManager[None]:
         """Keep to one core, if keepers do the rest. A local shell would inherit that."""

@@ -11,7 +11,7 @@ from clusterkit.clock import clock
 from clusterkit.errors import HostError, HostLost
 from clusterkit.remote.fanout import Background, ConcurrencyLimit, interrupted
 from clusterkit.remote.link import CommandLink, Link, Pipe
-from clusterkit.remote.quoting import BOOTSTRAP, first_line, join
+from clusterkit.remote.quoting import BOOTSTRAP, encode, first_line, join
 from clusterkit.remote.shell import Shell, Sink, StaleShell, Stopped, TimedOut
 
 DEFAULT_TIMEOUT = 60.0
@@ -38,6 +38,7 @@ class Host:
     def __init__(self, name: str, link: Link, slots: int | None = None, wrapper: Sequence[str] = ()) -> None:
         self.name, self.link, self.slots = name, link, slots
         self.wrapper = tuple(wrapper)
+        self.wrapper_input = ""  # what the wrapper reads before our shell starts, as sudo does its password
         self.may_keep_shells = not wrapper  # for a later command
         self.line = name  # as a hostfile would list it
         self.labels: dict[str, str] = {}
@@ -202,7 +203,7 @@ class Host:
         pipe = self.link.open(kept_behind)
         if self.wrapper and not pipe.kept_mark:
             with suppress(HostLost):  # the first read will tell why
-                pipe.write(first_line(f"exec {join([*self.wrapper, *BOOTSTRAP])}"))
+                pipe.write(first_line(f"exec {join([*self.wrapper, *BOOTSTRAP])}") + encode(self.wrapper_input))
         return pipe
 
 

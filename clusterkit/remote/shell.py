@@ -100,7 +100,8 @@ class Shell:
             reason = lines[-1] if lines else "the connection was closed before a shell started"
             if ports := next((line for line in lines if "all ports in range" in line), None):  # from srun
                 raise Refused(f"{ports}; Slurm's SrunPortRange needs about eight ports for each host") from None
-            raise ShellEnded(reason) from None
+            hint = "; give --prompt-for-sudo-password" if "a password is required" in reason else ""
+            raise ShellEnded(reason + hint) from None
 
     def run(
         self, script: str, out: Sink, err: Sink, timeout: float, stop: threading.Event | None, *, kill_leftovers: bool

@@ -90,6 +90,7 @@ def markdown(run: Run) -> str:
             list(terminal.CASE_HEADINGS),
         )
     )
+    parts += [f"- {text(line)}" for line in terminal.difference_lines(run)]
     for names, cases in rankings(run):
         parts += [
             f"### {text(cases[0].binary)} by environment",

@@ -11,7 +11,7 @@ from clusterkit.console import counted, size_text
 from clusterkit.hosts.names import by_value, fold
 from clusterkit.results.compare import rankings
 from clusterkit.results.counters import troubles
-from clusterkit.results.record import EXCLUDE_LIST, GOOD_HOSTS, CaseResult, Comparison, Run
+from clusterkit.results.record import EXCLUDE_LIST, GOOD_HOSTS, CaseResult, Comparison, Difference, Run
 from clusterkit.results.triage import GroupResult, TriageRecord
 
 CASE_HEADINGS = ("suite", "case", "status", "hosts", "peak busbw", "of ceiling", "correct", "fast enough", "time")
@@ -102,6 +102,15 @@ def at_most(lines: list[str]) -> list[str]:
     return [*lines[:_MOST_LINES], f"and {more} more, which the record has"] if more > 1 else lines
 
 
+def difference_lines(run: Run) -> list[str]:
+    def line(each: Difference) -> str:
+        interval = " after one start" if each.uncertainty is None else f" ± {each.uncertainty:.1%}"
+        figure = f"{each.metric} {each.change:+.1%}{interval}"
+        return f"{each.case}: {each.after} against {each.before}: {figure}, {each.verdict}"
+
+    return list(map(line, run.differences))
+
+
 def ranking_rows(names: Sequence[str], cases: Sequence[CaseResult]) -> list[list[str]]:
     return [[case.name, case.speed_text(), *(case.env.get(name, "") for name in names)] for case in cases]
 
@@ -136,6 +145,7 @@ def run_summary(run: Run, folder: Path) -> Iterator[str]:
     used = [index for index in range(len(CASE_HEADINGS)) if any(row[index] for row in rows)]
     yield table([[row[index] for index in used] for row in rows], [CASE_HEADINGS[index] for index in used])
     if not run.rehearsal:
+        yield from difference_lines(run)
         for names, cases in rankings(run):
             yield f"\n{cases[0].binary} {' '.join(cases[0].args)}, by environment:"
             differing = (" ".join(f"{name}={case.env[name]}" for name in names if name in case.env) for case in cases)

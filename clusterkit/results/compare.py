@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from clusterkit.console import counted
 from clusterkit.errors import InputError
 from clusterkit.hosts.names import fold, folded_lines
+from clusterkit.results.differences import figures
 from clusterkit.results.metrics import Metric
 from clusterkit.results.record import BuildRecord, CaseChange, CaseResult, Comparison, Run, SizeChange
 
-LEAST_CHANGE = 0.10
+_USUAL_THRESHOLD = 0.10
 # Less than this is jitter, whatever share of a small size's time it is. CPU ranks wait on the scheduler.
 _JITTER_US = {"gpu": 5.0, "cpu": 3000.0}
 Point = tuple[str, str | None, int | None, int]
@@ -28,14 +29,16 @@ def require_alike(before: Run, after: Run) -> None:
         raise InputError(f"a {first} run cannot be compared with a {second} run")
 
 
-def compare(before: Run, after: Run) -> Comparison:
+def compare(before: Run, after: Run, threshold: float | None = None) -> Comparison:
+    """Judge `after`. A change counts if it exceeds the noise by `threshold` per cent."""
+    least = threshold / 100 if threshold else _USUAL_THRESHOLD
     require_alike(before, after)
     old, new = ({case.title: case for case in run.cases} for run in (before, after))
     not_selected = set(after.not_selected)
     cases = [
         CaseChange(title, "not selected", case.peak_busbw)
         if case.planned_title in not_selected
-        else _compare_case(case, new.get(title))
+        else _compare_case(case, new.get(title), least)
         for title, case in old.items()
     ]
     cases += [
@@ -49,7 +52,7 @@ def compare(before: Run, after: Run) -> Comparison:
 
 def against(baseline: Run, run: Run) -> Run:
     """Return a copy of the run whose verdict takes this baseline in."""
-    copy = replace(run, baseline=compare(baseline, run))
+    copy = replace(run, baseline=compare(baseline, run, run.run_options.get("threshold")))
     copy.decide()
     return copy
 
@@ -58,7 +61,7 @@ def _shape(case: CaseResult) -> str:
     return f"{counted(case.ranks, 'rank')} on {counted(len(case.hosts), 'host')}"
 
 
-def _compare_case(old: CaseResult, new: CaseResult | None) -> CaseChange:
+def _compare_case(old: CaseResult, new: CaseResult | None, least: float) -> CaseChange:
     if new is None:
         return CaseChange(old.title, "missing", old.peak_busbw)
     change = CaseChange(old.title, "same", old.peak_busbw, new.peak_busbw)
@@ -76,21 +79,28 @@ def _compare_case(old: CaseResult, new: CaseResult | None) -> CaseChange:
     elif lost := before.keys() - after.keys():
         change.verdict, change.detail = "missing", f"{len(lost)} of {len(before)} sizes are gone"
     elif before:
-        _compare_times(change, before, after, _JITTER_US[old.device or "gpu"])
+        jitter = _JITTER_US[old.device or "gpu"] * (min(least / _USUAL_THRESHOLD, 1) if old.repeats else 1)
+        _compare_times(change, before, after, jitter, least)
     else:
-        _compare_metrics(change, old.metrics, new.metrics)
+        _compare_metrics(change, _typical(old), _typical(new), least)
     return change
 
 
-def _compare_times(change: CaseChange, before: Times, after: Times, jitter: float) -> None:
+def _compare_times(change: CaseChange, before: Times, after: Times, jitter: float, least: float) -> None:
     """Compare out of place with out of place, and in place with in place. Only the baseline tells the noise."""
-    if all(_are_close(halves, after[point]) for point, halves in before.items()):  # as most cases are
+    if all(_are_close(halves, after[point], least) for point, halves in before.items()):  # as most cases are
         return
     spreads = {point: max(map(_spread, halves)) for point, halves in before.items()}
     usual = min(median(spreads.values()), 1)
+
+    def noise(point: Point) -> float:
+        """Raise a threshold below the usual one where the repeats scatter about as much."""
+        spread = max(usual, spreads[point])
+        return spread + max(least, min(2 * spread, _USUAL_THRESHOLD))
+
     by_size = [
         [
-            SizeChange(point[-1], min(old), median_low(new), LEAST_CHANGE + max(usual, spreads[point]))
+            SizeChange(point[-1], min(old), median_low(new), noise(point))
             for old, new in zip(halves, after[point], strict=False)
         ]
         for point, halves in before.items()
@@ -109,16 +119,22 @@ def _compare_times(change: CaseChange, before: Times, after: Times, jitter: floa
     change.verdict = "slower" if slower else "faster" if change.sizes else "same"
 
 
-def _compare_metrics(change: CaseChange, before: Sequence[Metric], after: Sequence[Metric]) -> None:
-    """Compare cases that have no table. One figure a run shows no noise, so only LEAST_CHANGE allows for it."""
+def _compare_metrics(change: CaseChange, before: Sequence[Metric], after: Sequence[Metric], least: float) -> None:
+    """Compare cases that have no table. Only the threshold allows for their noise."""
     now = {metric.title: metric for metric in after}
     if gone := [metric.title for metric in before if metric.title not in now]:
         change.verdict, change.detail = "missing", f"{', '.join(gone)} was not measured"
         return
-    moved = [old for old in before if abs(now[old.title].value - old.value) > LEAST_CHANGE * abs(old.value)]
+    moved = [old for old in before if abs(now[old.title].value - old.value) > least * abs(old.value)]
     worse = [old for old in moved if (now[old.title].value < old.value) == old.higher_is_better]
     change.verdict = "slower" if worse else "faster" if moved else "same"
     change.detail = ", ".join(f"{now[old.title]}, from {old.value:.4g}" for old in worse or moved)
+
+
+def _typical(case: CaseResult) -> Sequence[Metric]:
+    """Return each metric's median over the repetitions."""
+    values = figures(case)
+    return [replace(metric, value=median(values.get(metric.title, [metric.value]))) for metric in case.metrics]
 
 
 def _times(case: CaseResult) -> Times:
@@ -130,9 +146,9 @@ def _times(case: CaseResult) -> Times:
     return times
 
 
-def _are_close(before: list[list[float]], after: list[list[float]]) -> bool:
+def _are_close(before: list[list[float]], after: list[list[float]], least: float) -> bool:
     """Tell whether each half is within the least noise that there can be."""
-    most = 1 + LEAST_CHANGE
+    most = 1 + least
     return all(1 / most <= median_low(new) / min(old) <= most for old, new in zip(before, after, strict=False))
 
 
@@ -209,7 +225,9 @@ def rankings(run: Run) -> list[tuple[list[str], list[CaseResult]]]:
     rivals: dict[object, list[CaseResult]] = {}
     for case in run.cases:
         if case.status == "pass" and case.peak_busbw is not None and not case.group_of:
-            rivals.setdefault((case.binary, *case.args, case.ranks, case.image, *case.hosts), []).append(case)
+            rivals.setdefault(
+                (*case.refs.items(), case.binary, *case.args, case.ranks, case.image, *case.hosts), []
+            ).append(case)
     found = []
     for cases in rivals.values():
         names = sorted({name for case in cases for name in case.env})

@@ -4,8 +4,8 @@ import fcntl
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -49,6 +49,8 @@ class CaseResult(Struct, kw_only=True):
     suite: str
     name: str
     group_of: str | None = None  # the name of the plan's case, if that covers the hosts and this is one of its groups
+    variant_of: str | None = None  # the name that it shares with the cases that differ only in `refs`
+    refs: dict[str, str] = {}
     status: Status = "not-run"
     hosts: list[str] = []
     cause: str | None = None
@@ -182,6 +184,18 @@ class Comparison(Struct):
     changes: list[str]
 
 
+class Difference(Struct):
+    """How one ref's figure differs from the first ref's, in the same case."""
+
+    case: str
+    before: str
+    after: str
+    metric: str
+    change: float  # as a share of the first
+    uncertainty: float | None  # half of the 95% interval; None after a single start
+    verdict: Literal["better", "worse", "no difference shown"]
+
+
 class Reason(Struct):
     """One thing that fails a run."""
 
@@ -196,8 +210,8 @@ class Reason(Struct):
 class Run(Struct, kw_only=True):
     format: int = FORMAT
     plan: str = ""
-    options: dict[str, str | bool] = {}  # the chain's, as they were given
-    run_options: dict[str, int | bool] = {}  # those of `run`, which a resumed run keeps
+    options: dict[str, str | bool | list[str]] = {}  # the chain's, as they were given
+    run_options: dict[str, int | float | bool] = {}  # those of `run`, which a resumed run keeps
     system: str | None = None
     rehearsal: bool = False
     started: str = ""
@@ -216,6 +230,7 @@ class Run(Struct, kw_only=True):
     cases: list[CaseResult]
     triage: TriageRecord | None = None
     baseline: Comparison | None = None
+    differences: list[Difference] = []
     verdict: Literal["pass", "fail"] | None = None  # the first release stored none
     reasons: list[Reason] = []  # why it is `fail`
     bad_hosts: list[str] = []
@@ -308,20 +323,29 @@ def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
 
 
 def new_folder(name: str, wanted: str | None) -> Path:
-    if wanted:
-        require_unused(wanted)
-        Path(wanted).mkdir(parents=True, exist_ok=True)
-        return Path(wanted)
+    """Make a run's folder. One that is elsewhere gets a link under ./runs, so that `runs` and `latest` know it."""
+    if not wanted:
+        return _new_entry(name, Path.mkdir)
+    require_unused(wanted)
+    folder = Path(wanted)
+    folder.mkdir(parents=True, exist_ok=True)
+    if not folder.resolve().is_relative_to(RUNS.resolve()):
+        with suppress(OSError):  # --out may be given just because this folder is read-only
+            _new_entry(name, lambda link: link.symlink_to(folder.resolve()))
+    return folder
+
+
+def _new_entry(name: str, make: Callable[[Path], object]) -> Path:
     RUNS.mkdir(exist_ok=True)
     stem, number = f"{datetime.now():%Y%m%d-%H%M%S}-{name}", 1
     while True:
-        folder = RUNS / (stem if number == 1 else f"{stem}-{number}")
+        path = RUNS / (stem if number == 1 else f"{stem}-{number}")
         try:
-            folder.mkdir()
+            make(path)
         except FileExistsError:
             number += 1
         else:
-            return folder
+            return path
 
 
 def save(run: Run, folder: Path, name: str = RECORD) -> None:
@@ -340,7 +364,7 @@ def save(run: Run, folder: Path, name: str = RECORD) -> None:
 
 def past_runs() -> list[Path]:
     """List the runs' folders, oldest first, by when each began."""
-    records = list(RUNS.glob(f"*/{RECORD}"))
+    records = {path.resolve(): path for path in sorted(RUNS.glob(f"*/{RECORD}"))}.values()  # --out may be used again
     return [path.parent for path in sorted(records, key=lambda path: (_started(path), path.stat().st_mtime_ns))]
 
 

@@ -49,7 +49,8 @@ def deploy(plan: Plan, hosts: Sequence[str]) -> Iterator[str]:
 
 def build(plan: Plan, targets: Sequence[str], only_funcs: str | None) -> Iterator[str]:
     for image in plan.images:
-        for task in tasks_of(plan, only_funcs):
+        all_refs = dict.fromkeys(tuple(case.refs.items()) for case in plan.cases)
+        for task in (task for refs in all_refs for task in tasks_of(plan, only_funcs, dict(refs))):
             recipe, store = task.recipe, f"{_store(image)}/builds"
             env = {"OUT": f"{store}/{task.name}-KEY"} | (
                 {"NCCL_HOME": f"{store}/{task.library}-KEY"} if task.library else {}

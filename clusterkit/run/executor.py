@@ -36,6 +36,8 @@ def blank_result(case: Case) -> CaseResult:
     return CaseResult(
         suite=case.suite,
         name=case.name,
+        variant_of=case.variant_of,
+        refs=case.refs,
         kind=case.kind,
         binary=mask(case.binary),
         args=list(map(mask, case.args)),

@@ -165,6 +165,8 @@ class Export:
         return [f'export {name}="${{{name}:?set it first: it is secret, so this script lacks it}}"' for name in names]
 
     def _line(self, case: Case, search: list[str], inside: list[str], ssh_port: int | None) -> str:
+        if case.refs:
+            raise InputError(f"{case.title}: an export has one ref of each build")
         if not case.uses_mpi:
             raise InputError(f"{case.title}: an export starts its ranks by Open MPI, not by {case.launcher}")
         secret = _secret_variables(case)

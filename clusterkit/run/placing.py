@@ -24,8 +24,8 @@ from clusterkit.secrets import holds_secret
 from clusterkit.workloads import workload_of
 
 
-def paths_on(node: Node, builds: Builds, image: str | None, logs: str) -> HostPaths:
-    artifacts = builds.on(node, image)
+def paths_on(node: Node, builds: Builds, case: Case, logs: str) -> HostPaths:
+    artifacts = builds.on(node, case)
     folders = {f"build.{name}": artifact.path(node.store) for name, artifact in artifacts.items()}
     libraries = [folder for artifact in artifacts.values() for folder in artifact.library_folders(node.store)]
     own_first = sorted(dict.fromkeys(libraries), key=lambda folder: not folder.startswith(node.store))
@@ -62,7 +62,7 @@ class Placer:
         placement, head = self._placement(case, nodes), nodes[0]
         workload = workload_of(interfaces.as_options(_with_secrets_in_env(case)))
         scratch = f"/tmp/clusterkit.{local_user()}.{deployment_name(self._plan)}.{secrets.token_hex(4)}"
-        paths = {node.name: paths_on(node, self._builds, case.image, scratch) for node in nodes}
+        paths = {node.name: paths_on(node, self._builds, case, scratch) for node in nodes}
         if workload.is_client_and_server:
             server, rails = placement.addresses[0], self._readiness.rails(case)
             paths = {name: dataclasses.replace(each, server=server, rails=rails) for name, each in paths.items()}

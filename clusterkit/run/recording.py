@@ -16,6 +16,7 @@ from clusterkit.plans.adjust import with_duration
 from clusterkit.plans.model import Case
 from clusterkit.results import record
 from clusterkit.results.compare import compare
+from clusterkit.results.differences import differences
 from clusterkit.results.record import BuildRecord, CaseResult, Run
 from clusterkit.run.estimate import expected_time
 from clusterkit.run.executor import CaseExecutor, blank_result
@@ -27,7 +28,7 @@ from clusterkit.secrets import mask, masked
 _NOT_REACHED = "the run ended before it"
 
 
-def new_record(executor: CaseExecutor, cases: Sequence[Case], options: dict[str, str | bool]) -> Run:
+def new_record(executor: CaseExecutor, cases: Sequence[Case], options: dict[str, str | bool | list[str]]) -> Run:
     plan, selected = executor.plan, {case.title for case in cases}
     cases = [executor.readiness.at_site(case) for case in cases]
     run = Run(
@@ -116,9 +117,9 @@ def run_remaining(executor: CaseExecutor, run: Run, folder: Path, options: RunOp
     try:
         scheduler.save()
         scheduler.run(todo)
-        run.finished = record.now()
+        run.finished, run.differences = record.now(), differences(run)
         if baseline := baseline_of(run, folder):
-            run.baseline = compare(baseline, run)
+            run.baseline = compare(baseline, run, options.threshold)
     finally:
         scheduler.save()
         wanted = {result.planned_title for result in run.cases if not result.excused}

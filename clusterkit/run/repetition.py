@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from clusterkit.run.options import RunOptions
 from clusterkit.run.soak import HardwareWatch
 from clusterkit.workloads import with_debug
 
+_USUAL_REPEATS_OF_A_VARIANT = 6
 _MOST_FAILURES_IN_A_ROW = 10  # a soak's later ones would tell no more
 
 
@@ -41,11 +42,16 @@ class Repetitions:
 
     def run(self) -> CaseResult:
         """Return the first result that is no pass, or else the first, with a sample of each."""
+        return in_turns([self])[0]
+
+    def steps(self) -> Generator[None, None, CaseResult]:
+        """Do as `run` does, and pause before each further start."""
         watch = HardwareWatch(self._nodes) if self._case.duration else None
         started = clock.awake()
         result = last = self.once()
         samples, counters = [relative.sample_of(result)], [result.counters]
         while self._goes_on(last, samples, at := clock.awake() - started):
+            yield
             last = self.once()
             if last.status == "pass" or last.has_failed:
                 samples.append(relative.sample_of(last, at))
@@ -101,7 +107,8 @@ class Repetitions:
             return False
         recent = samples[-_MOST_FAILURES_IN_A_ROW:]
         is_hopeless = len(recent) == _MOST_FAILURES_IN_A_ROW and not any(sample.passed for sample in recent)
-        return len(samples) < self._options.repeat or (seconds < self._case.duration and not is_hopeless)
+        wanted = self._options.repeat or (_USUAL_REPEATS_OF_A_VARIANT if self._case.variant_of else 1)
+        return len(samples) < wanted or (seconds < self._case.duration and not is_hopeless)
 
     def _is_intact(self) -> bool:
         executor = self._executor
@@ -115,6 +122,20 @@ class Repetitions:
             told = ("cause", "host", "summary", "evidence", "advice")
             return replace(result, **{key: getattr(again, key) for key in told})
         return result
+
+
+def in_turns(rivals: Sequence[Repetitions]) -> list[CaseResult]:
+    """Run them in the order A B, B A, A B and so on, so that a drift in the hosts' speed falls on all alike."""
+    going = [(place, each.steps()) for place, each in enumerate(rivals)]
+    results: dict[int, CaseResult] = {}
+    while going:
+        for place, steps in going:
+            try:
+                next(steps)
+            except StopIteration as end:
+                results[place] = end.value
+        going = [(place, steps) for place, steps in reversed(going) if place not in results]
+    return [results[place] for place in range(len(rivals))]
 
 
 def _unused_folders(first: Path) -> Iterator[Path]:

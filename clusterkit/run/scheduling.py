@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from clusterkit import console
 from clusterkit.console import counted
 from clusterkit.deploy.naming import slug
@@ -20,9 +22,11 @@ from clusterkit.run.capacity import lack_of_room, sized
 from clusterkit.run.executor import CaseExecutor
 from clusterkit.run.fleet import FleetRun
 from clusterkit.run.options import RunOptions
-from clusterkit.run.repetition import Repetitions
+from clusterkit.run.repetition import Repetitions, in_turns
 from clusterkit.secrets import mask
 from clusterkit.workloads import workload_of
+
+type Planned = tuple[int, Case]  # with its place in the record
 
 
 def size_on(case: Case, nodes: Sequence[Node], *, rehearsal: bool = False) -> Case:
@@ -37,6 +41,11 @@ def with_slots_for(case: Case, nodes: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if (node.host.slots or each) >= each]
 
 
+def _compared_as(planned: Planned) -> object:
+    index, case = planned
+    return replace(case, name="", refs={}) if case.variant_of else index
+
+
 class CaseScheduler:
     def __init__(self, executor: CaseExecutor, run: Run, folder: Path, options: RunOptions) -> None:
         self._executor, self._run, self._folder, self._options = executor, run, folder, options
@@ -47,12 +56,11 @@ class CaseScheduler:
         self._calls: list[Background[None]] = []
         self._crash: BaseException | None = None
 
-    def run(self, todo: Sequence[tuple[int, Case]]) -> None:
-        """`todo` pairs each case with its place in the record."""
+    def run(self, todo: Sequence[Planned]) -> None:
         with console.progress("starting") as self._show:
             try:
-                for index, case in todo:
-                    self._start(index, case)
+                for _, variants in itertools.groupby(todo, key=_compared_as):
+                    self._start(list(variants))
                 self._wait_until(lambda: not self._taken)
             except BaseException:
                 # Cases end in order and keep their logs. A second Ctrl-C cuts that short.
@@ -67,9 +75,11 @@ class CaseScheduler:
             self._run.unusable_hosts |= {name: mask(str(why)) for name, why in self._executor.cluster.dropped.items()}
             record.save(self._run, self._folder)
 
-    def _start(self, index: int, case: Case) -> None:
-        options, executor = self._options, self._executor
-        alone = options.serial or case.covers_hosts or (workload_of(case).is_benchmark and not options.parallel)
+    def _start(self, variants: Sequence[Planned]) -> None:
+        """Start a case, or those that differ only in their builds' refs: they take turns on the same nodes."""
+        options, executor, (_, case) = self._options, self._executor, variants[0]
+        is_timed = case.variant_of or workload_of(case).is_benchmark
+        alone = options.serial or case.covers_hosts or bool(is_timed and not options.parallel)
 
         def fitted() -> tuple[Case, str | None]:
             nodes = executor.readiness.nodes(case.image)
@@ -95,16 +105,15 @@ class CaseScheduler:
         with self._changed:
             self._wait_until(can_decide)
             found, problem = fitted()
-            if problem:
-                self._pass_over(index, found, problem)
-                return
-            nodes = (self._worth_covering if case.covers_hosts else chosen)(found, free_nodes(found))
+            nodes = [] if problem else (self._worth_covering if case.covers_hosts else chosen)(found, free_nodes(found))
             if len(nodes) < found.nodes:
-                self._pass_over(index, found, "too few hosts are left that no case has blamed")
+                for index, variant in variants:
+                    self._pass_over(index, variant, problem or "too few hosts are left that no case has blamed")
                 return
             self._taken |= {node.name for node in nodes}
             self._alone = alone
-            self._calls.append(Background(partial(self._work, index, found, nodes)))
+            sized_variants = [(index, replace(found, name=each.name, refs=each.refs)) for index, each in variants]
+            self._calls.append(Background(partial(self._work, sized_variants, nodes)))
 
     def _worth_covering(self, case: Case, nodes: list[Node]) -> list[Node]:
         """Leave out the hosts that have been blamed. One that spoils no partner's result finishes its suite."""
@@ -130,9 +139,12 @@ class CaseScheduler:
         result.excused = by_design and (case.allow_skip or self._options.allow_skips)
         self._finish(index, case, [result])
 
-    def _work(self, index: int, case: Case, nodes: list[Node]) -> None:
+    def _work(self, variants: Sequence[Planned], nodes: list[Node]) -> None:
         try:
-            self._finish(index, case, self._results_of(index, case, nodes))
+            if variants[0][1].covers_hosts:
+                self._cover(*variants[0], nodes)
+            else:
+                self._repeat(variants, nodes)
         except BaseException as error:
             self._crash = error
         finally:
@@ -140,18 +152,25 @@ class CaseScheduler:
                 self._taken -= {node.name for node in nodes}
                 self._changed.notify()
 
-    def _results_of(self, index: int, case: Case, nodes: list[Node]) -> list[CaseResult]:
-        logs, say = self._folder / "logs" / f"{index + 1:03}-{slug(case.name, 60)}", partial(self._say, index, case)
-        repeat = partial(Repetitions, self._executor, self._options, self._folder)
-        if case.covers_hosts:
-            return FleetRun(
-                self._executor.cluster, repeat, case, self._executor.readiness.topology(case), nodes, logs, say
-            ).run()
-        say(f"{counted(case.ranks, 'rank')} on {fold(node.name for node in nodes)}")
-        repetitions = repeat(case, nodes, logs)
-        result = repetitions.run()
-        repetitions.conclude(result, relative.medians([result]))
-        return [result]
+    def _cover(self, index: int, case: Case, nodes: list[Node]) -> None:
+        executor, say = self._executor, partial(self._say, index, case)
+        repeat = partial(Repetitions, executor, self._options, self._folder)
+        topology, logs = executor.readiness.topology(case), self._logs(index, case)
+        self._finish(index, case, FleetRun(executor.cluster, repeat, case, topology, nodes, logs, say).run())
+
+    def _repeat(self, variants: Sequence[Planned], nodes: list[Node]) -> None:
+        rivals = []
+        for index, case in variants:
+            self._say(index, case, f"{counted(case.ranks, 'rank')} on {fold(node.name for node in nodes)}")
+            rivals.append(
+                Repetitions(self._executor, self._options, self._folder, case, nodes, self._logs(index, case))
+            )
+        for (index, case), repetitions, result in zip(variants, rivals, in_turns(rivals), strict=True):
+            repetitions.conclude(result, relative.medians([result]))
+            self._finish(index, case, [result])
+
+    def _logs(self, index: int, case: Case) -> Path:
+        return self._folder / "logs" / f"{index + 1:03}-{slug(case.name, 60)}"
 
     def _finish(self, index: int, case: Case, results: list[CaseResult]) -> None:
         with self._changed:

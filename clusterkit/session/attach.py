@@ -46,7 +46,7 @@ def _with_case(session: Session, host: Host, name: str) -> tuple[Host, str]:
     case = session.readiness.at_site(select(session.plan, [], [name]).cases[0])
     session.builds.require()
     node = session.deployment.node(host, case.image)
-    paths = paths_on(node, session.builds, case.image, "/tmp")
+    paths = paths_on(node, session.builds, case, "/tmp")
     folders = ":".join([*map(paths.fill, case.binary_dirs), *paths.programs])
     search = f'export PATH={quote(folders)}:"$PATH"\n' if folders else ""
     return node.host, node.exports + search + environment_script(workload_of(case).job(paths))

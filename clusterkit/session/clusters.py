@@ -8,7 +8,7 @@ import msgspec
 from clusterkit import console
 from clusterkit.errors import ClusterError, InputError
 from clusterkit.hosts.choose import HostChoice, excluded
-from clusterkit.hosts.hostfile import parse_hosts
+from clusterkit.hosts.hostfile import HostSpec, parse_hosts
 from clusterkit.hosts.names import fold, folded_lines
 from clusterkit.plans.model import Kubernetes, Plan, Slurm
 from clusterkit.remote.cluster import Cluster
@@ -45,13 +45,19 @@ def open_cluster(
         cluster = pods.cluster()
     else:
         config = options.ssh_config or os.environ.get("CLUSTERKIT_SSH_CONFIG")
+        config = config or (None if choice.ssh_config else options.default_ssh_config)
         if config and config != "none" and not os.path.exists(config):
             raise InputError(f"{config}: no such ssh config")
         cluster = Cluster.over_ssh(
-            choice.specs, Path(config) if config else choice.ssh_config, accept_new=options.accept_new
+            choice.specs,
+            Path(config) if config else choice.ssh_config,
+            accept_new=options.accept_new,
+            password=options.login_password,
         )
     try:
-        left_out = excluded(options.exclude, [host.name for host in cluster.hosts])
+        labels = cluster.labels if "=" in (options.exclude or "") else {}  # a scheduler must be asked for them
+        scheduled = [HostSpec(h.name, h.name, labels=tuple(labels.get(h.name, {}).items())) for h in cluster.hosts]
+        left_out = excluded(options.exclude, choice.specs or scheduled)
     except InputError:
         cluster.close()
         raise

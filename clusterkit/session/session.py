@@ -23,14 +23,16 @@ lazy from clusterkit.facts.gpus import parse_targets
 lazy from clusterkit.hosts.choose import HostChoice, choose_hosts, excluded
 lazy from clusterkit.hosts.names import folded_lines
 lazy from clusterkit.oncall import doctor, doctor_record
-lazy from clusterkit.oncall.execute import Answer, as_root, execute, shell_command
+lazy from clusterkit.oncall.execute import Answer, execute, shell_command
 lazy from clusterkit.oncall.inspect import Inspected, Target, inspect
 lazy from clusterkit.plans.adjust import select
 lazy from clusterkit.plans.load import origin_of
 lazy from clusterkit.plans.model import Case, Plan
 lazy from clusterkit.remote.cluster import Cluster
 lazy from clusterkit.remote.host import Host
+lazy from clusterkit.remote.password import Password
 lazy from clusterkit.remote.schedulers.slurm import running_job_number
+lazy from clusterkit.remote.sudo import Sudo
 lazy from clusterkit.results import record
 lazy from clusterkit.results.record import Run, require_unused
 lazy from clusterkit.run import before_build, recording
@@ -41,7 +43,7 @@ lazy from clusterkit.run.options import RunOptions
 lazy from clusterkit.run.readiness import Readiness
 lazy from clusterkit.session.benchmark import add_benchmark
 lazy from clusterkit.session.clusters import open_cluster, require_pods_unused, worker_job
-lazy from clusterkit.session.planning import plan_for, with_system
+lazy from clusterkit.session.planning import note_variables_left_behind, plan_for, with_system
 lazy from clusterkit.triage.choice import triage_plan
 lazy from clusterkit.triage.options import TriageOptions
 lazy from clusterkit.triage.rounds import Triage, racks_of
@@ -107,7 +109,7 @@ class Session:
     @cached_property
     def choice(self) -> HostChoice:
         plan = self.plan_if_given
-        return choose_hosts(self.options.hosts, plan.name if plan else None)
+        return choose_hosts(self.options.hosts, plan.name if plan else None, self.options.default_hosts)
 
     @property
     def cluster(self) -> Cluster:
@@ -192,6 +194,7 @@ class Session:
             executor = CaseExecutor(self.deployment, self.builds, self.readiness)
             wanted = [case for case in cases if case.title not in self.plan.left_out]
             executor.check(wanted)
+            note_variables_left_behind(wanted, self.choice)
             self.readiness.knock(wanted)
             self._avoid_busy_gpus(force=options.force)
             if resumed:
@@ -234,6 +237,12 @@ class Session:
                 Triage(executor, run, folder, options).run()
         return run
 
+    def use_ref(self, build: str, ref: str) -> None:
+        """Build and run this ref from now on. The hosts stay held."""
+        others = [each for each in self.options.ref if not each.startswith(f"{build}=")]
+        self.options = replace(self.options, ref=[*others, f"{build}={ref}"])
+        self._plan = self._deployment = self._builds = self._readiness = None
+
     def teardown(self) -> None:
         """Remove the deployment. The machines are stopped whatever else goes wrong, unless someone is using them."""
         plan, why_not_stop = self.plan_if_given, "the look for runs on them was cut short"
@@ -270,7 +279,7 @@ class Session:
         if job and not (self.options.hosts or self._cluster):  # by ssh, Slurm need not be on this machine
             target = replace(target, job=running_job_number(job))
             self.choice = HostChoice(f"Slurm job {job}", scheduler="slurm", job=target.job)
-        return inspect(self.cluster, as_root(self.command_target) if sudo else self.command_target, target)
+        return inspect(self.cluster, self.root_target if sudo else self.command_target, target)
 
     def group(self) -> Any:
         """Return a `fabric.Group` of the hosts, with our ssh settings and key checks. It closes with the session."""
@@ -285,16 +294,26 @@ class Session:
             return host.inside(found.engine.enter(found.deployment))
         return host
 
+    def root_target(self, host: Host) -> Host:
+        """Return the command target, by way of sudo. In a container we are root already."""
+        target = self.command_target(host)
+        return target if target.wrapper else self._sudo.on(target)
+
+    @cached_property
+    def _sudo(self) -> Sudo:
+        password = self.options.sudo_password
+        return Sudo(Password(password, "sudo") if password else None)
+
     def host_names(self) -> list[str]:
         """Without asking a scheduler or contacting a host; none if there are none to be had that way."""
         try:
-            names = [spec.name for spec in self.choice.specs]
+            specs = self.choice.specs
         except InputError:
             if self.options.hosts:
                 raise
             return []
-        left_out = excluded(self.options.exclude, names) if names else set()
-        return [name for name in names if name not in left_out]
+        left_out = excluded(self.options.exclude, specs) if specs else set()
+        return [spec.name for spec in specs if spec.name not in left_out]
 
     @contextmanager
     def _held(self, *, for_run: bool, wait: bool = False, skip_busy: bool = False) -> Iterator[None]:

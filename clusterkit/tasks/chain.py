@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 lazy import traceback
 
+from invoke.config import Config
 from invoke.exceptions import Exit, UnexpectedExit
 from invoke.executor import Executor
 from invoke.tasks import Task
@@ -18,6 +19,8 @@ from clusterkit import console, start_up
 from clusterkit.errors import ClusterError, ClusterkitError, InputError, Terminated
 from clusterkit.secrets import mask
 from clusterkit.tasks.declare import ChainTask, remainder
+from clusterkit.tasks.defaults import with_defaults
+from clusterkit.tasks.options import flag_of
 lazy from clusterkit.remote.fanout import interrupted
 lazy from clusterkit.session import Options, Session
 lazy from clusterkit.tasks.detach import detach
@@ -137,14 +140,37 @@ class Chain:
         self._document = self._document or {"ok": False, "error": mask(message)}
 
 
-def run_chain(steps: Sequence[Step], dry: bool) -> None:
-    start_up.prepare()  # `ckit` has done so already; `invoke` has not
-    shared: dict[str, Any] = {"dry": True} if dry else {}
+def _with_options_returned(steps: Sequence[Step]) -> list[Step]:
+    """Give each option that stood after another task to the task that has it."""
+    returned = [Step(step.task, {k: v for k, v in step.arguments.items() if k in step.task.options}) for step in steps]
     for step in steps:
-        for name in (name for name in step.task.shared if step.arguments.get(name)):
-            if shared.setdefault(name, step.arguments[name]) != step.arguments[name]:
-                flag = name.replace("_", "-")
-                raise Exit(f"error: --{flag} holds for the whole chain, and is given two different values", 1)
+        for name, value in step.arguments.items():
+            if value and name not in step.task.options:
+                owner = next(other for other in returned if name in other.task.options)
+                _set(owner.arguments, name, value)
+    return returned
+
+
+def _set(options: dict[str, Any], name: str, value: Any) -> None:
+    if isinstance(value, list):
+        options[name] = [*(options.get(name) or []), *value]
+    elif (options.get(name) or value) != value:
+        raise InputError(f"--{flag_of(name)} holds for the whole chain, and is given two different values")
+    else:
+        options[name] = value
+
+
+def run_chain(steps: Sequence[Step], config: Config) -> None:
+    start_up.prepare()  # `ckit` has done so already; `invoke` has not
+    shared: dict[str, Any] = {"dry": True} if config.run.dry else {}
+    try:
+        steps = _with_options_returned(steps)
+        for step in steps:
+            for name in (name for name in step.task.shared if step.arguments.get(name)):
+                _set(shared, name, step.arguments[name])
+        shared = with_defaults(shared, {step.task.name for step in steps}, config)
+    except InputError as error:
+        raise Exit(f"error: {error}", error.exit_status) from None
     if shared.pop("detach", False) and not shared.get("dry"):
         detach()
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -178,5 +204,5 @@ class ChainExecutor(Executor):
             Step(call.task, call.kwargs) if isinstance(call.task, ChainTask) else Step(plain(given), {})
             for call, given in zip(calls, tasks, strict=True)
         ]
-        run_chain(steps, dry=bool(self.config.run.dry))
+        run_chain(steps, self.config)
         return {}

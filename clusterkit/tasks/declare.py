@@ -1,47 +1,19 @@
 """How our tasks are declared: shared options, positional words that may be left out, and numbers that are checked."""
 
 import inspect
-import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
 from clusterkit.errors import InputError
-lazy from clusterkit.tasks import namespace
+from clusterkit.tasks import command_line
+from clusterkit.tasks.options import EVERYWHERE, REPEATED, SHARED, SWITCHES, flag_of
 lazy from clusterkit.tasks.chain import Step, run_chain
 
-SHARED = {
-    "plan": "A plan's name or path, or an mpirun line.",
-    "system": "Which of the plan's systems to use.",
-    "hosts": "A hostfile, a range such as gpu[01-16], localhost, lab, slurm:PARTITION or k8s:NAMESPACE.",
-    "exclude": "Hosts to leave out: a range, a file, or a name in ./hostfiles.",
-    "ssh_config": "An ssh config file, as for ssh -F.",
-    "image": "Use this image in place of the plan's.",
-    "arch": "GPU targets, such as 80,90 or gfx950, in place of those detected.",
-    "binary": "Run this one program, in place of a plan's cases.",
-    "args": "The arguments of --binary.",
-    "nodes": "How many hosts --binary runs on (default: all).",
-    "ranks_per_node": "How many ranks of --binary a host runs (default: one a GPU).",
-    "resume": "Run what is left of this run.",
-}
-SWITCHES = {
-    "accept_new": "Trust host keys that are not known yet.",
-    "no_container": "Use the bare hosts.",
-    "container": "Work inside your one deployed container; --plan chooses among several.",
-    "rehearse": "Run the plan's perf cases on the CPU benchmark.",
-    "quick": "Build only the NCCL kernels that the plan's cases use.",
-    "wait": "Wait for hosts that another run holds.",
-    "detach": "Go on in the background; `runs --follow` shows the output.",
-    "json": "Print one JSON document.",
-    "dry": "Print what would be done, and change nothing.",
-}
-EVERYWHERE = ("plan", "system", "hosts", "rehearse", "json", "dry")
-ON_HOSTS = ("exclude", "ssh_config", "accept_new", "image", "no_container")
-STAGE = (*ON_HOSTS, "arch", "quick", "wait", "detach")
-AD_HOC = (*ON_HOSTS, "container")
 Dry = Literal["runs", "described"]
 
 
@@ -55,37 +27,37 @@ class ChainTask(Task[Any]):
     holds_hosts = False  # then a chain does not let go of them before it
     before_chain: Callable[..., None] | None = None  # refuses bad input before the chain's first task starts
 
+    @cached_property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        return dict(list(inspect.signature(self.body).parameters.items())[1:])
+
+    @property
+    def options(self) -> list[str]:
+        return [*self.parameters, *self.shared]
+
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
-        parameters = list(inspect.signature(self.body).parameters.values())[1:]
-        valued = {_flag(name) for name in (*SHARED, *(p.name for p in parameters if p.default is not False))}
+        typed = command_line.typed_after(self)
         # Invoke's positionals are all required, and would swallow --help. So only those that were typed are such.
-        typed = list(self.positional)[: _bare_words(self.name, valued, may_be_none=self.words_are_optional)]
-        own = [
-            Argument(
-                names=[_flag(p.name)],
-                attr_name=p.name if "_" in p.name else None,
-                kind=bool if p.default is False else list if p.default == () else str,
-                default=False if p.default is False else None,
-                help=self.help.get(p.name),
-                positional=p.name in typed,
-            )
-            for p in parameters
-        ]
-        shared = [
-            Argument(
-                names=[_flag(name)],
-                attr_name=name if "_" in name else None,
-                kind=bool if name in SWITCHES else str,
-                default=False if name in SWITCHES else None,
-                help=(SHARED | SWITCHES)[name],
-            )
-            for name in self.shared
-        ]
-        return own + shared
+        positional = list(self.positional)[: typed.bare_words]
+        own = [self._argument(name, positional=name in positional) for name in self.options]
+        return own + [owner._argument(name, positional=False) for name, owner in typed.borrowed.items()]
+
+    def _argument(self, name: str, *, positional: bool) -> Argument:
+        parameter = self.parameters.get(name)
+        is_switch = parameter.default is False if parameter else name in SWITCHES
+        is_repeated = parameter.default == () if parameter else name in REPEATED
+        return Argument(
+            names=[flag_of(name)],
+            attr_name=name if "_" in name else None,
+            kind=bool if is_switch else list if is_repeated else str,
+            default=False if is_switch else None,
+            help=self.help.get(name) if parameter else (SHARED | SWITCHES)[name],
+            positional=positional,
+        )
 
     def __call__(self, context: Any, *args: Any, **kwargs: Any) -> None:
         """Where Invoke's own executor runs us, each task is a chain of one."""
-        run_chain([Step(self, kwargs)], dry=bool(context.config.run.dry))
+        run_chain([Step(self, kwargs)], context.config)
 
 
 def task(
@@ -122,22 +94,3 @@ def positive_number(text: str | None, flag: str) -> float | None:
     except ValueError:
         pass
     raise InputError(f"--{flag} must be a number above 0, not {text!r}")
-
-
-def _flag(name: str) -> str:
-    return name.replace("_", "-")
-
-
-def _bare_words(task_name: str, valued: set[str], *, may_be_none: bool) -> int:
-    """Count the words that follow the task's name and belong to no flag, up to `--` or --help."""
-    tasks = namespace.task_names if may_be_none else {}
-    count, seen, words = 0, False, iter(sys.argv[1:])
-    for word in words:
-        if word in ("--", "--help", "-h") or (seen and word in tasks and not os.path.exists(word)):
-            break
-        if word.startswith("--") and word[2:] in valued:
-            next(words, None)
-        elif seen and (word == "-" or not word.startswith("-")):
-            count += 1
-        seen = seen or word == task_name
-    return count

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+lazy import secrets
 
 from clusterkit import console
 from clusterkit.errors import InputError
@@ -40,6 +41,7 @@ def _as_root(action: str, *arguments: object) -> None:
     nics="How many NICs each node has (default 1).",
     racks="Put the nodes in this many racks, each with an uplink.",
     uplink_rate="Limit each uplink (default: to what its rack's links carry together).",
+    passwords="Be like fresh machines: with --user, logins and sudo need a password, which is printed.",
 )
 def up(
     chain: Chain,
@@ -50,11 +52,13 @@ def up(
     nics: str = "1",
     racks: str = "1",
     uplink_rate: str | None = None,
+    passwords: bool = False,
 ) -> None:
     """Start a local cluster, in place of any that is running. Needs root or sudo.
 
     Example: ckit lab.up --nodes 8 --link-rate 200mbit
     """
+    password = secrets.token_hex(6) if passwords else None
     _as_root(
         "up",
         whole_number(nodes, "nodes"),
@@ -64,12 +68,14 @@ def up(
         whole_number(nics, "nics"),
         whole_number(racks, "racks"),
         uplink_rate,
+        password,
     )
     lab = Lab.current()
     lines = [
         f"the lab is up with {console.counted(int(nodes), 'node')}: use --hosts lab, or ssh -F {lab.ssh_config} node01"
     ]
-    chain.show(lines, {"hostfile": str(lab.hostfile), "ssh_config": str(lab.ssh_config)})
+    lines += [f"the password of {user} is {password}"] if password else []
+    chain.show(lines, {"hostfile": str(lab.hostfile), "ssh_config": str(lab.ssh_config), "password": password})
 
 
 @task()

@@ -1,22 +1,24 @@
-"""exec, shell, attach, put, get, collect, doctor, inspect, triage and disconnect."""
+"""hosts, copy-id, exec, shell, attach, put, get, collect, doctor, inspect, triage and disconnect."""
 
 import shlex
 import time
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from clusterkit import console
 from clusterkit.errors import InputError
 from clusterkit.tasks.chain import Chain
-from clusterkit.tasks.declare import AD_HOC, STAGE, positive_number, task, whole_number
+from clusterkit.tasks.declare import positive_number, task, whole_number
+from clusterkit.tasks.options import AD_HOC, ON_HOSTS, STAGE
 lazy from clusterkit.hosts.names import fold, folded_lines
 lazy from clusterkit.hosts.text import read_text
 lazy from clusterkit.oncall import execute as commands
 lazy from clusterkit.oncall import transfer
 lazy from clusterkit.oncall.doctor import diagnosis_lines, examine
 lazy from clusterkit.oncall.doctor_record import write_alone
-lazy from clusterkit.oncall.execute import as_root
 lazy from clusterkit.oncall.prompt import Prompt
+lazy from clusterkit.oncall.public_key import install_key, read_public_key
 lazy from clusterkit.oncall.stdin import PipedInput
 lazy from clusterkit.remote.fanout import Outcomes
 lazy from clusterkit.remote.ssh.keepers import end_all
@@ -28,12 +30,41 @@ lazy from clusterkit.session.attach import attach as open_terminal
 lazy from clusterkit.tasks.results import conclude
 
 _TIMEOUT = "Seconds that a command may take (default 300)."
-_SUDO = "Run as root, by sudo with no password."
+_SUDO = "Run as root. If sudo needs a password, give --prompt-for-sudo-password."
 _INSPECT_HELP: dict[str, Any] = {
     "match": "Inspect the job whose command line matches this regular expression.",
     "job": "Inspect this Slurm job. Its nodes are the hosts, unless --hosts gives a way to them by ssh.",
-    "sudo": "Inspect as root, by sudo with no password.",
+    "sudo": _SUDO,
 }
+
+
+@task(("exclude",), name="hosts", dry="runs")
+def list_hosts(chain: Chain) -> None:
+    """List the chosen hosts, with their logins, groups and labels. Contacts none of them.
+
+    Example: ckit hosts --hosts inventory.ini:gpu --exclude rack=r2
+    """
+    choice, chosen = chain.session.choice, set(chain.session.host_names())
+    if choice.scheduler:
+        raise InputError(f"the hosts of {choice.origin} are the scheduler's to name; `exec hostname` asks it")
+    specs = [spec for spec in choice.specs if spec.name in chosen]
+    if not specs:
+        raise InputError("--exclude leaves no host")
+    console.say(f"hosts: {fold(chosen)} ({len(specs)}, from {choice.origin})")
+    described = [asdict(spec) | {"labels": dict(spec.labels)} for spec in specs]
+    chain.show((spec.line for spec in specs), {"hosts": described})
+
+
+@task(ON_HOSTS, name="copy-id", key="The public key's file (default: that of the first key which ssh would offer).")
+def copy_id(chain: Chain, key: str | None = None) -> None:
+    """Install your public key on every host, so that logins need no password.
+
+    Example: ckit copy-id --hosts 'gpu[01-16]' --prompt-for-login-password
+    """
+    cluster = chain.session.cluster
+    line = read_public_key(key, cluster.identity_files())
+    outcomes = cluster.each(lambda host: install_key(host, line))
+    _show_outcomes(chain, outcomes, outcomes.values)
 
 
 @task(
@@ -46,6 +77,8 @@ _INSPECT_HELP: dict[str, Any] = {
     stream="Print each line as it comes, after its host's name.",
     sudo=_SUDO,
     timeout=_TIMEOUT,
+    at_once="Run on at most this many hosts at a time.",
+    rolling="Go through the hosts in order, one at a time or --at-once, and stop at the first failure.",
 )
 def execute(
     chain: Chain,
@@ -54,6 +87,8 @@ def execute(
     stream: bool = False,
     sudo: bool = False,
     timeout: str | None = None,
+    at_once: str | None = None,
+    rolling: bool = False,
 ) -> None:
     """Run a command everywhere, and print each distinct answer once.
 
@@ -73,12 +108,21 @@ def execute(
             [f"# on {fold(session.host_names()) or 'the hosts'}{', by sudo' if sudo else ''}", mask(text)]
         )
     command_target, limit = (
-        commands.as_root(session.command_target) if sudo else session.command_target,
+        session.root_target if sudo else session.command_target,
         positive_number(timeout, "timeout"),
     )
+    width = whole_number(at_once, "at-once")
     cluster = session.cluster
     answers = commands.execute(
-        cluster, cluster.hosts, command_target, text, limit, stream=stream and not chain.json, stdin=PipedInput.if_any()
+        cluster,
+        cluster.hosts,
+        command_target,
+        text,
+        limit,
+        stream=stream and not chain.json,
+        stdin=PipedInput.if_any(),
+        at_once=width,
+        rolling=rolling,
     )
     failed = {name: answer for name, answer in answers.items() if not answer.ok}
     if failed or not stream or chain.json:
@@ -95,7 +139,7 @@ def shell(chain: Chain, sudo: bool = False, timeout: str | None = None) -> None:
     session = chain.session
     if not Prompt(
         session.cluster,
-        as_root(session.command_target) if sudo else session.command_target,
+        session.root_target if sudo else session.command_target,
         positive_number(timeout, "timeout"),
     ).loop():
         chain.fail()
@@ -118,17 +162,17 @@ def attach(chain: Chain, host: str | None = None, case: str | None = None) -> No
     positional=["source", "destination"],
     source="A local file or folder.",
     destination="Where it goes on each host.",
+    sudo=_SUDO,
 )
-def put(chain: Chain, source: str | None = None, destination: str | None = None) -> None:
+def put(chain: Chain, source: str | None = None, destination: str | None = None, sudo: bool = False) -> None:
     """Copy a file or folder to every host.
 
     Example: ckit put topo.xml /tmp/ --hosts lab
     """
     if not (source and destination):
         raise InputError("give both ends: put SOURCE DESTINATION")
-    _show_outcomes(
-        chain, transfer.put(chain.session.cluster, chain.session.command_target, Path(source), destination), "copied"
-    )
+    target = chain.session.root_target if sudo else chain.session.command_target
+    _show_outcomes(chain, transfer.put(chain.session.cluster, target, Path(source), destination), "copied")
 
 
 @task(
@@ -136,22 +180,25 @@ def put(chain: Chain, source: str | None = None, destination: str | None = None)
     positional=["source", "destination"],
     source="A file or folder on the hosts. Its last part may hold * and ?.",
     destination="A local folder, which gets a folder a host.",
+    sudo=_SUDO,
 )
-def get(chain: Chain, source: str | None = None, destination: str | None = None) -> None:
+def get(chain: Chain, source: str | None = None, destination: str | None = None, sudo: bool = False) -> None:
     """Copy a file or folder from every host.
 
     Example: ckit get /var/log/syslog logs --hosts lab
     """
     if not (source and destination):
         raise InputError("give both ends: get SOURCE DESTINATION")
-    outcomes = transfer.get(chain.session.cluster, chain.session.command_target, source, Path(destination))
+    target = chain.session.root_target if sudo else chain.session.command_target
+    outcomes = transfer.get(chain.session.cluster, target, source, Path(destination))
     _show_outcomes(chain, outcomes, f"copied to {destination}/HOST")
 
 
-def _show_outcomes(chain: Chain, outcomes: Outcomes[Any], done: str) -> None:
+def _show_outcomes(chain: Chain, outcomes: Outcomes[Any], done: str | dict[str, str]) -> None:
     hosts = {name: {"error": None} for name in outcomes.values}
     errors = {name: {"error": str(error)} for name, error in outcomes.errors.items()}
-    chain.show([folded_lines(dict.fromkeys(outcomes.values, done) | outcomes.errors)], {"hosts": hosts | errors})
+    said = dict.fromkeys(outcomes.values, done) if isinstance(done, str) else done
+    chain.show([folded_lines(said | outcomes.errors)], {"hosts": hosts | errors})
     if errors:
         chain.fail()
 

@@ -11,6 +11,7 @@ from clusterkit import console
 from clusterkit.errors import InputError
 from clusterkit.tasks.chain import Chain
 from clusterkit.tasks.declare import positive_number, task, whole_number
+from clusterkit.tasks.options import THRESHOLD_HELP
 lazy from clusterkit.report import history, terminal, write
 lazy from clusterkit.report.log_summary import explanation_lines
 lazy from clusterkit.report.terminal import comparison_summary
@@ -137,13 +138,15 @@ def report(
     dry="runs",
     before="A run, or a saved run.json (default: previous).",
     after="The run to judge (default: latest).",
+    threshold=THRESHOLD_HELP,
 )
-def compare(chain: Chain, before: str | None = None, after: str | None = None) -> None:
+def compare(chain: Chain, before: str | None = None, after: str | None = None, threshold: str | None = None) -> None:
     """Compare two runs, case by case and size by size. Exits 2 on a regression.
 
     Example: ckit compare baseline.json latest
     """
-    comparison = compare_runs(load_run(before or "previous")[0], load_run(after or "latest")[0])
+    earlier, later = (load_run(name)[0] for name in (before or "previous", after or "latest"))
+    comparison = compare_runs(earlier, later, positive_number(threshold, "threshold"))
     chain.show(comparison_summary(comparison), comparison)
     if comparison.regressed:
         chain.fail()

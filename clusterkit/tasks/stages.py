@@ -1,4 +1,4 @@
-"""plan, deploy, build, run, teardown, status and export."""
+"""plan, deploy, build, run, bisect, teardown, status and export."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +7,8 @@ lazy import json
 
 from clusterkit.errors import InputError, suggestion
 from clusterkit.tasks.chain import Chain
-from clusterkit.tasks.declare import ON_HOSTS, STAGE, task, whole_number
+from clusterkit.tasks.declare import positive_number, task, whole_number
+from clusterkit.tasks.options import ON_HOSTS, OVERRIDES, STAGE, THRESHOLD_HELP
 lazy from clusterkit.deploy.status import status_of
 lazy from clusterkit.hosts.names import folded_lines
 lazy from clusterkit.plans.adjust import select
@@ -19,6 +20,7 @@ lazy from clusterkit.results.record import locked, require_unused
 lazy from clusterkit.run.capacity import require_room
 lazy from clusterkit.run.options import RunOptions
 lazy from clusterkit.session import preview
+lazy from clusterkit.session.bisect import run_bisection
 lazy from clusterkit.session.planning import plan_for
 lazy from clusterkit.tasks.results import conclude, load_run
 
@@ -29,7 +31,7 @@ _SELECTION = {
 
 
 @task(
-    ("image", "no_container"),
+    ("image", "no_container", *OVERRIDES),
     name="plan",
     dry="runs",
     to="yaml prints it as a native plan; schema prints the JSON Schema of native plans.",
@@ -84,11 +86,12 @@ def build(chain: Chain, prune: bool = False) -> None:
 
 
 @task(
-    (*STAGE, "binary", "args", "nodes", "ranks_per_node", "resume"),
+    (*STAGE, "binary", "args", "resume"),
     dry="runs",
     out="The run's folder (default: a new one under ./runs).",
-    repeat="Run each case this many times, to measure its noise.",
+    repeat="Run each case this many times, to measure its noise (default: 1, and 6 where refs are compared).",
     baseline="Compare with this run, and fail on a regression.",
+    threshold=THRESHOLD_HELP,
     timeout="Seconds a case may take, in place of the plan's.",
     duration="Seconds that the plan's soaks last; with none in it, that every case does.",
     debug="Add the plan's debug variables, with their logs in each case's folder.",
@@ -106,6 +109,7 @@ def run(
     out: str | None = None,
     repeat: str | None = None,
     baseline: str | None = None,
+    threshold: str | None = None,
     timeout: str | None = None,
     duration: str | None = None,
     debug: bool = False,
@@ -127,7 +131,7 @@ def run(
         suites=suite,
         cases=case,
         out=out,
-        repeat=whole_number(repeat, "repeat") or 1,
+        repeat=whole_number(repeat, "repeat"),
         timeout=whole_number(timeout, "timeout"),
         duration=whole_number(duration, "duration"),
         debug=debug,
@@ -137,6 +141,7 @@ def run(
         serial=serial,
         force=force,
         baseline=earlier,
+        threshold=positive_number(threshold, "threshold"),
     )
     with conclude(chain):
         chain.session.run(options)
@@ -153,6 +158,8 @@ def _check_run(chain: Chain, suite: Sequence[str] = (), case: Sequence[str] = ()
     session.coming_run = RunOptions(suites=suite, cases=case, allow_skips=given["allow_skips"])
     for flag in ("repeat", "timeout", "duration"):
         whole_number(given.get(flag), flag)
+    if positive_number(given.get("threshold"), "threshold") and "baseline" not in given and not session.options.resume:
+        raise InputError("--threshold goes with --baseline")
     if "baseline" in given and load_run(given["baseline"])[0].rehearsal != session.plan.rehearsal:
         raise InputError("a rehearsal cannot be compared with a real run")
     if "out" in given and not session.options.resume:
@@ -165,6 +172,39 @@ def _check_run(chain: Chain, suite: Sequence[str] = (), case: Sequence[str] = ()
 
 
 run.before_chain = _check_run
+
+
+@task(
+    STAGE,
+    dry="described",
+    build="The build whose commits to search (default: the plan's only one).",
+    good="A ref at which the plan passes, and is fast.",
+    bad="A later ref at which it fails, or is slower.",
+    threshold="The least slowdown between the two, in per cent, to search for (default 2).",
+    timeout="Seconds a case may take, in place of the plan's.",
+    **_SELECTION,
+)
+def bisect(
+    chain: Chain,
+    build: str | None = None,
+    good: str | None = None,
+    bad: str | None = None,
+    threshold: str | None = None,
+    timeout: str | None = None,
+    suite: Sequence[str] = (),
+    case: Sequence[str] = (),
+) -> None:
+    """Find the first commit at which the plan fails or slows. The same command goes on with one that was cut short.
+
+    Example: ckit bisect --plan nccl --build nccl --good v2.27.7-1 --bad v2.28.9-1 --case 'all_reduce*'
+    """
+    if not (good and bad):
+        raise InputError("give --good and --bad, each a tag, branch or commit")
+    options = RunOptions(suite, case, timeout=whole_number(timeout, "timeout"))
+    answer = run_bisection(chain.session, build, good, bad, options, positive_number(threshold, "threshold"))
+    chain.show([answer.summary], answer)
+    if not answer.first_bad:
+        chain.fail()
 
 
 @task(STAGE, dry="runs")
@@ -193,7 +233,7 @@ def status(chain: Chain) -> None:
         chain.fail()
 
 
-@task(("image", "no_container", "arch"), dry="runs", to="sh, sbatch or volcano.", **_SELECTION)
+@task(("image", "no_container", "arch", *OVERRIDES), dry="runs", to="sh, sbatch or volcano.", **_SELECTION)
 def export(chain: Chain, to: str | None = None, suite: Sequence[str] = (), case: Sequence[str] = ()) -> None:
     """Print the plan as a script or a Volcano Job that needs no clusterkit.
 
@@ -202,4 +242,4 @@ def export(chain: Chain, to: str | None = None, suite: Sequence[str] = (), case:
     print(preview.export(chain.session, to or "", suite, case), end="")
 
 
-deploy.holds_hosts = build.holds_hosts = run.holds_hosts = teardown.holds_hosts = True
+deploy.holds_hosts = build.holds_hosts = run.holds_hosts = bisect.holds_hosts = teardown.holds_hosts = True

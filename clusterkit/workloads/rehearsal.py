@@ -73,6 +73,7 @@ def _rehearsed(case: Case, collective: str) -> Case:
         metrics={},
         cwd=None,
         launcher=None,
+        refs={},
         binary_dirs=[],
         usual_seconds=case.usual_seconds and _USUAL_SECONDS,
     )

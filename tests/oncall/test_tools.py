@@ -148,3 +148,11 @@ def test_a_wedged_driver_is_a_finding_and_not_a_hang(ckit):
         status=2,
     )
     assert findings(done)["GPU driver", "failed"] == ["localhost"]
+
+
+def test_exec_keeps_to_so_many_hosts_at_a_time_and_a_rolling_one_stops_at_a_failure(lab, ckit):
+    alone = f"mkdir {lab.layout.shared}/turn && sleep 0.2 && rmdir {lab.layout.shared}/turn"
+    ckit("exec", alone, "--at-once", "1")
+    answers = ckit("exec", "[ $(hostname) != node02 ]", "--rolling", "--json", status=2).json["hosts"]
+    assert [answer["exit"] for answer in answers.values()] == [0, 1, None, None]
+    assert answers["node04"]["error"] == "not run, since it failed on node02"

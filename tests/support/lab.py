@@ -42,6 +42,7 @@ class RunningLab:
         return self
 
     def down(self):
+        self._shape = None
         if self._registry:
             self._registry.stop()
             self._registry = None

@@ -1,42 +1,59 @@
-"""Offer the keys that ssh would offer, in its order."""
+"""Offer the keys that ssh would offer, in its order, and then a password if the user has given one."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.pkey import UnknownKeyType
 
+from clusterkit.remote.password import Password
 from clusterkit.remote.ssh.agent import Agent
 from clusterkit.remote.ssh.config import SshSettings
+
+_MOST_KEYS_BEFORE_A_PASSWORD = 4  # sshd hangs up after six tries
 
 
 class LoginRefused(Exception):
     """No key that paramiko can use was accepted."""
 
 
-class KeyLogin:
+class Login:
     """Stands where paramiko takes an authentication strategy."""
 
-    def __init__(self, settings: SshSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: SshSettings, host: str, password: Password | None) -> None:
+        self._settings, self._host, self._password = settings, host, password
 
     def authenticate(self, transport: paramiko.Transport) -> None:
         settings = self._settings
         named = settings.values.get("identityagent", ["SSH_AUTH_SOCK"])[0]
         path = os.environ.get(named.removeprefix("$"), "") or os.path.expanduser(settings.expand(named))
         with closing(Agent(path, settings.timeout)) as agent:
-            for key in filter(self._is_allowed, self._keys(agent.keys)):
+            keys = filter(self._is_allowed, self._keys(agent.keys))
+            for key in islice(keys, _MOST_KEYS_BEFORE_A_PASSWORD if self._password else None):
                 try:
                     transport.auth_publickey(settings.get("user"), key)
                 except paramiko.SSHException, EOFError, ValueError:
                     continue
                 if transport.is_authenticated():
                     return
-        raise LoginRefused
+        if self._password:
+            self._password.use(self._host, partial(self._is_accepted, transport, self._password.text))
+        if not transport.is_authenticated():
+            raise LoginRefused
+
+    def _is_accepted(self, transport: paramiko.Transport, password: str) -> bool:
+        try:
+            transport.auth_password(self._settings.get("user"), password)
+        except paramiko.BadAuthenticationType:  # it takes no password, so this one was not tried
+            raise LoginRefused from None
+        except paramiko.AuthenticationException:
+            return False
+        return True
 
     def _is_allowed(self, key: paramiko.PKey) -> bool:
         allowed = {name.partition("-cert-")[0] for name in accepted_signatures(self._settings)}

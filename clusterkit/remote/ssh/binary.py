@@ -50,6 +50,8 @@ def _failure(lines: Sequence[str]) -> HostLost:
     # PAM's reason comes as a banner, before ssh's own last word.
     if refusal := next((line.strip() for line in reversed(lines) if _REFUSAL.search(line)), None):
         hint = " If the key has a passphrase, load it with ssh-add." if "denied (" in refusal else ""
+        if re.search(r"denied \(.*(password|keyboard)", refusal):
+            hint += " For a password, give --prompt-for-login-password."
         return Refused(refusal + hint)
     said = " ".join(line.strip() for line in lines[-2:]) or "the connection was closed before a shell started"
     is_only_dropped = bool(lines) and all(_DROPPED.search(line) or not line.strip() for line in lines[-2:])

@@ -19,7 +19,12 @@ CONNECT_TIMEOUT = 10.0
 
 def ssh_words(spec: HostSpec, config: Path | None) -> list[str]:
     """ssh's arguments for this host."""
-    options = {"-F": config, "-l": spec.user, "-p": spec.port}
+    options = {
+        "-F": config,
+        "-l": spec.user,
+        "-p": spec.port,
+        "-i": spec.identity and os.path.expanduser(spec.identity),
+    }
     return [*(word for flag, value in options.items() if value for word in (flag, str(value))), "--", spec.address]
 
 
@@ -98,7 +103,7 @@ class SshConfig:
 
     def settings(self, spec: HostSpec) -> SshSettings:
         if known := self._groups.of(spec.address):
-            kind, hostname = (known[0], spec.user, spec.port), known[1]
+            kind, hostname = (known[0], spec.user, spec.port, spec.identity), known[1]
             with self._lock:
                 if kind not in self._kinds:
                     first = SshSettings.resolve(spec, self.path)

@@ -14,6 +14,7 @@ from clusterkit.hosts.hostfile import HostSpec
 from clusterkit.remote.cores import Cores
 from clusterkit.remote.fanout import interrupted
 from clusterkit.remote.link import SILENCE_LIMIT, Link, Pipe
+from clusterkit.remote.password import Password
 from clusterkit.remote.shell import Stopped
 from clusterkit.remote.ssh import keepers
 from clusterkit.remote.ssh.frames import FrameReader, Kind, frame
@@ -27,19 +28,20 @@ _LONGEST_OPEN = 300  # thousands of hosts take turns
 class Logins:
     """What the links of one command share."""
 
-    def __init__(self, config: Path | None, hosts: int, *, accept_new: bool) -> None:
+    def __init__(self, config: Path | None, hosts: int, *, accept_new: bool, password: Password | None = None) -> None:
         self.known_hosts, self.cores = KnownHosts(), Cores()
         self.keepers: keepers.Keepers | None = None
-        self._config, self._accept_new = config, accept_new
+        self._config, self._accept_new, self._password = config, accept_new, password
         self._lock = threading.Lock()
         self._routes: SshRoutes | None = None
-        if keepers.are_wanted():
+        if keepers.are_wanted() and not password:  # a keeper outlives the command, and a password must not
             with suppress(OSError):
                 self.keepers = keepers.Keepers(config, hosts)
 
     def own_link(self, spec: HostSpec) -> SshLink:
         with self._lock:
             self._routes = self._routes or SshRoutes(self._config, self.known_hosts, accept_new=self._accept_new)
+            self._routes.password = self._password
             return SshLink(spec, self._routes)
 
     def close(self) -> None:
@@ -86,7 +88,8 @@ class KeptLink(Link):
     def _ask(self, through: keepers.Keepers, kept_behind: Sequence[str] | None) -> Pipe | None:
         spec, wants_new_login = self._spec, self._wants_new_login
         self._wants_new_login = False
-        request = [through.token, [spec.name, spec.address, spec.user, spec.port], kept_behind, wants_new_login]
+        login = [spec.name, spec.address, spec.user, spec.port, spec.identity]
+        request = [through.token, login, kept_behind, wants_new_login]
         pipe = _KeptPipe(through.connect(spec.name), through)
         try:
             kind, data = pipe.ask(json.dumps(request).encode())

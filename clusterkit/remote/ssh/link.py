@@ -22,8 +22,9 @@ from clusterkit.errors import HostLost, Refused, Unresolved
 from clusterkit.hosts.hostfile import HostSpec
 from clusterkit.remote.fanout import ConcurrencyLimit, interrupted
 from clusterkit.remote.link import CommandLink, Link, Pipe
+from clusterkit.remote.password import Password
 from clusterkit.remote.shell import Stopped
-from clusterkit.remote.ssh.auth import KeyLogin, LoginRefused, forget_keys
+from clusterkit.remote.ssh.auth import Login, LoginRefused, forget_keys
 from clusterkit.remote.ssh.binary import Dropped, log_in
 from clusterkit.remote.ssh.config import SshConfig, SshSettings, ssh_words
 from clusterkit.remote.ssh.known_hosts import Entry, KnownHosts, UnknownHostKey
@@ -51,6 +52,7 @@ class SshRoutes:
     def __init__(self, config: Path | None, known_hosts: KnownHosts, *, accept_new: bool, processes: int = 1) -> None:
         """Share the limits among this many `processes`, which each have routes of their own."""
         self.config, self.known_hosts, self.accept_new = SshConfig(config), known_hosts, accept_new
+        self.password: Password | None = None
         self.proxies = ConcurrencyLimit(max(_LOGINS_AT_ONE_SERVER // processes, 1), patience=2)
         forget_keys()
         self.handshakes = ConcurrencyLimit(_HANDSHAKES // processes, patience=1)
@@ -275,7 +277,7 @@ class SshLink(Link):
                     settings,
                     sock=self._dial(settings),
                     transport_factory=partial(Transport, settings, known),
-                    auth_strategy=KeyLogin(settings),
+                    auth_strategy=Login(settings, self._spec.name, self.routes.password),
                 )
                 self._connection.client.set_missing_host_key_policy(_Trust(self.routes, settings, known))
                 self._connection.open()
