@@ -13,7 +13,7 @@ HOMES = {
     "deploy/engines": {"docker", "podman", "apptainer"},
 }
 # Other people's formats have their own words, and each engine asks for each vendor's devices in its own way.
-ALLOWED = {"workloads": ("plans/formats",), "facts/gpus": ("deploy/engines",)}
+ALLOWED = {"workloads": ("plans/formats", "plans/shell"), "facts/gpus": ("deploy/engines",)}
 
 
 def test_no_other_code_compares_them():

@@ -13,7 +13,7 @@ _TERM = re.compile(r"(?:\[[^\]]*\]|[^,\s])+")
 def needs_a_list(text: str) -> bool:
     """Tell whether it only picks by groups and labels, which mean nothing without a list of hosts."""
     terms = _TERM.findall(text)
-    return bool(terms) and all(term.startswith("@") or "=" in term for term in terms)
+    return bool(terms) and all(term.startswith("@") or re.match(r"[^:=]+=", term) for term in terms)
 
 
 def selected(text: str, specs: Sequence[HostSpec], flag: str) -> set[str]:

@@ -45,7 +45,7 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
         return Diagnosis("moving", f"the ranks got on {watched}{_straggler(ranks)}")
     if _hardware_is_working(snapshot):
         return Diagnosis("moving", f"most ranks stayed in one call {watched}, but their NICs or GPUs are at work")
-    if not all(rank.python or rank.native or rank.has_moved for rank in ranks):
+    if any(rank.is_unread for rank in ranks):
         return Diagnosis("unknown", f"nothing shows progress {watched}, and some stacks could not be read")
     if any(rank.is_busy and not (rank.call and not rank.has_moved) for rank in ranks):
         return Diagnosis("moving", "some ranks are at work, as the stages of a pipeline are in turn")
@@ -76,8 +76,8 @@ def _why_stuck(snapshot: Snapshot) -> Finding | None:
         where = f", in {in_kernel[0].kernel_calls[-1]}" if in_kernel[0].kernel_calls else ""
         return _blame("rank-in-kernel", in_kernel, f"stuck in the kernel{where}")
     waiting = _waiting(ranks)
-    others = [rank for rank in ranks if rank not in waiting]
-    may_be_waiting = waiting or not any(rank.python or rank.native or rank.has_moved for rank in ranks)
+    others = [rank for rank in ranks if rank not in waiting and not rank.is_unread]
+    may_be_waiting = waiting or all(rank.is_unread for rank in ranks)
     if may_be_waiting and not is_working and (missing := absent.missing_ranks(snapshot)):
         return missing
     if waiting and others and (finding := _waited_for(others, waiting, is_working=is_working)):

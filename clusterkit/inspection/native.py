@@ -43,7 +43,7 @@ def _take_on(host: Host, ranks: Sequence[WatchedRank], snapshot: Snapshot) -> No
         if not rank.native:
             snapshot.could_not_read(host.name, f"native stacks: {why_unread(reading)}")
     # With no samples, only a second look shows whether a rank stays where it is.
-    for rank, reading in _ask(host, [rank for rank in ranks if rank.native and not rank.python], _by_gdb).items():
+    for rank, reading in _ask(host, [rank for rank in ranks if rank.native and not rank.is_python], _by_gdb).items():
         later = stacks.native_stack(reading.text)
         rank.native_changed = bool(later) and stacks.waiting_in((), later) != rank.call
 

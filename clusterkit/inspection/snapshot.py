@@ -27,6 +27,7 @@ class WatchedRank:
     cpu_share: float = 0
     wakeups: int = 0
     bytes_written: int = 0
+    is_python: bool = False
     samples: Counter[Stack] = field(default_factory=Counter)
     native: Stack = ()
     native_changed: bool = False
@@ -44,6 +45,11 @@ class WatchedRank:
     @property
     def call(self) -> str | None:
         return stacks.waiting_in(self.python, self.native)
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether nothing shows where it is. A Python rank's native stack alone seldom does."""
+        return not (self.python or self.call or self.has_moved or (self.native and not self.is_python))
 
     @property
     def has_moved(self) -> bool:

@@ -39,9 +39,10 @@ def native_stack(text: str) -> Stack:
 
 def waiting_in(python: Stack, native: Stack = ()) -> str | None:
     """Name the call in which a rank waits for others, or for its GPU, which in turn may wait for them."""
-    for pattern, stack in ((_TORCH_CALL, python), (_MPI_CALL, native)):
-        if outermost := next(filter(None, map(pattern.match, reversed(stack))), None):
-            return outermost[1]
+    # PyTorch's calls use each other, and a profiler's wrapper may stand outside MPI's.
+    calls = [*map(_TORCH_CALL.match, reversed(python)), *map(_MPI_CALL.match, native)]
+    if call := next(filter(None, calls), None):
+        return call[1]
     if any(map(_GPU_WAIT.search, native)):
         return GPU
     return PYTORCH if any(map(_PYTORCH_WAIT.match, native)) else None

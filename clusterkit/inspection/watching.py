@@ -69,8 +69,8 @@ def _probes(ranks: Sequence[Rank], seconds: int, py_spy: str | None) -> dict[str
     probes = {"over_time": over_time, **gpus.USE_PROBES}
     if py_spy:
         # py-spy takes a number of samples at random times, which can last much longer than it is told.
-        record = f"timeout -s INT -k 5 {seconds} {quote(py_spy)} record --duration {seconds} --rate {_SAMPLES_A_SECOND}"
-        record += " --nonblocking --idle --threads --format raw -o /dev/stdout"
+        record = f"timeout -s INT -k 5 {seconds + 1} {quote(py_spy)} record --duration {seconds}"
+        record += f" --rate {_SAMPLES_A_SECOND} --nonblocking --idle --threads --format raw -o /dev/stdout"
         pythons = [rank.process.pid for rank in ranks if rank.process.is_python]
         probes |= {f"python_{pid}": f"{record} -p {pid}" for pid in pythons}
     return probes
@@ -122,6 +122,7 @@ def _read_rank(snapshot: Snapshot, rank: Rank, facts: Facts, py_spy: str | None)
         cpu_share=(after.cpu_ticks - before.cpu_ticks) / TICKS_A_SECOND / snapshot.seconds,
         wakeups=rise("voluntary_ctxt_switches"),
         bytes_written=rise("wchar"),
+        is_python=rank.process.is_python,
         samples=samples,
         py_spy=py_spy if samples else None,
     )

@@ -16,6 +16,7 @@ from clusterkit.remote.cluster import Cluster
 from clusterkit.remote.host import Host
 from clusterkit.secrets import mask
 
+_LONGEST_HISTORY = 1000
 HELP = """\
 :failed      narrow to the hosts where the last command failed
 :odd         narrow to those that differed from the majority

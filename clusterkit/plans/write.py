@@ -36,7 +36,7 @@ def to_yaml(plan: Plan) -> str:
     # A suite that comes back later cannot keep its place and its name, so its cases join the first.
     suites: dict[str, list[dict[str, Any]]] = {}
     for name, cases in itertools.groupby(plan.cases, lambda case: case.suite):
-        suites.setdefault(name, []).extend({"name": case.name} | _settings(case) for case in cases)
+        suites.setdefault(name, []).extend({"name": case.variant_of or case.name} | _settings(case) for case in cases)
     shared = _hoist([case for cases in suites.values() for case in cases])
     keys = "name description doctor gpu init mpi interface site uploads packages setup".split()
     sections = {key: getattr(plan, key) for key in keys}

@@ -11,7 +11,7 @@ from clusterkit.results.differences import change
 
 USUAL_THRESHOLD = 2  # per cent
 _STARTS_AT_THE_ENDS, _MOST_STARTS = 4, 12
-_STARTS_AT_THE_ANSWER = 3
+_STARTS_AT_THE_ANSWER, _STARTS_AT_A_FAILURE = 5, 3
 
 
 class Commit(Struct):
@@ -72,7 +72,7 @@ def next_step(commits: list[Commit], threshold: float) -> Commit | Answer:
         return commits[min(untried, key=lambda place: abs(2 * place - low - high))]
     # One wrong step would have led to a wrong answer, and it would be at one of these two.
     for commit in (commits[low], commits[high]):
-        if len(commit.failures) < _STARTS_AT_THE_ANSWER:
+        if len(commit.failures) < (_STARTS_AT_THE_ANSWER if symptom.figure else _STARTS_AT_A_FAILURE):
             return commit
     return _answer(symptom, commits[low], commits[low + 1 : high + 1])
 
@@ -91,7 +91,8 @@ def _symptom(good: Commit, bad: Commit, threshold: float) -> _Symptom | Commit |
         return behind
     losses = {}
     for figure in good.merits.keys() & bad.merits:
-        share, uncertainty = change(good.merits[figure], bad.merits[figure]) if all(good.merits[figure]) else (0, None)
+        before, after = (_without_hiccups(end.merits[figure]) for end in (good, bad))
+        share, uncertainty = change(before, after) if sum(before) else (0, None)
         if uncertainty is not None and -share > max(2 * uncertainty, threshold / 100):
             losses[figure] = -share / (uncertainty + 0.001)
     if not losses:
@@ -101,6 +102,11 @@ def _symptom(good: Commit, bad: Commit, threshold: float) -> _Symptom | Commit |
     ends = [end.merits[figure] for end in (good, bad)]
     deviations = [abs(value - median(values)) for values in ends for value in values]
     return _Symptom(figure=figure, good=median(ends[0]), bad=median(ends[1]), noise=1.5 * median(deviations))
+
+
+def _without_hiccups(merits: list[float]) -> list[float]:
+    """Leave out the worst quarter: a disturbance only ever slows a start."""
+    return sorted(merits)[len(merits) // 4 :]
 
 
 def _answer(symptom: _Symptom, last_good: Commit, suspects: list[Commit]) -> Answer:

@@ -11,7 +11,7 @@ from invoke.exceptions import ParseError
 from invoke.program import Program
 
 from clusterkit.errors import suggestion
-from clusterkit.tasks.options import SHARED, SWITCHES, flag_of
+from clusterkit.tasks.options import SHARED, flag_of
 lazy from clusterkit.tasks import namespace
 lazy from clusterkit.tasks.declare import ChainTask
 
@@ -39,18 +39,19 @@ def typed_after(task: ChainTask) -> Typed:
     words = list(takewhile(lambda word: word not in ("--", "--help", "-h"), sys.argv[1:]))
     if not any(word.rpartition(".")[2] == task.name for word in words):
         return Typed()
-    calls = list(_calls(words))
-    bare_words = max((call.bare_words for call in calls if call.task is task), default=0)
+    calls = list(_calls(words, task))
+    bare_words = max((call.bare_words for call in calls if call.task == task), default=0)
     wants_help = sys.argv[len(words) + 1 :][:1] in (["--help"], ["-h"]) or "--complete" in words
     return Typed(bare_words, {} if wants_help else _borrowed(task, calls))
 
 
 def _borrowed(task: ChainTask, calls: list[_Call]) -> dict[str, ChainTask]:
     chain = list(dict.fromkeys(call.task for call in calls if call.task))
-    for flag in (flag for flag in calls[0].flags if flag in SHARED | SWITCHES and flag not in _core_options()):
+    leading = {flag for call in takewhile(lambda call: not call.task, calls) for flag in call.flags}
+    if flag := min(leading & SHARED.keys(), default=None):
         raise ParseError(f"error: put --{flag_of(flag)} after a task's name")
     borrowed = {}
-    for name in (name for call in calls if call.task is task for name in call.flags):
+    for name in (name for call in calls if call.task == task for name in call.flags):
         if name in task.options or name in _core_options():
             continue
         owners = [other for other in chain if name in other.options]
@@ -66,7 +67,10 @@ def _borrowed(task: ChainTask, calls: list[_Call]) -> dict[str, ChainTask]:
 
 def with_leading_options_moved(words: list[str]) -> list[str]:
     """Put our options that stand before the first task after it."""
-    first = next((index for index, word in enumerate(words) if _task_named(word) and not _is_value(words, index)), 0)
+    own_words = takewhile(lambda word: word != "--", words)
+    first = next(
+        (index for index, word in enumerate(own_words) if _task_named(word) and not _is_value(words, index)), 0
+    )
     is_ours = not _core_options().issuperset(next(_calls(words[:first])).flags)
     return [words[first], *words[:first], *words[first + 1 :]] if is_ours else words
 
@@ -75,8 +79,12 @@ def _is_value(words: list[str], index: int) -> bool:
     return index > 0 and words[index - 1].removeprefix("--").replace("-", "_") in SHARED
 
 
-def _calls(words: list[str]) -> Iterator[_Call]:
-    named = filter(None, map(_task_named, words))
+def _calls(words: list[str], asking: ChainTask | None = None) -> Iterator[_Call]:
+    def task_of(word: str) -> ChainTask | None:
+        """Know the task that asks by its name too: it may be in someone's own collection."""
+        return asking if asking and word.rpartition(".")[2] == asking.name else _task_named(word)
+
+    named = filter(None, map(task_of, words))
     valued = {*SHARED, *(name for task in named for name, each in task.parameters.items() if each.default is not False)}
     call, rest = _Call(None), iter(words)
     for word in rest:
@@ -91,7 +99,7 @@ def _calls(words: list[str]) -> Iterator[_Call]:
             call.bare_words += 1
         else:
             yield call
-            call = _Call(_task_named(word))
+            call = _Call(task_of(word))
     yield call
 
 

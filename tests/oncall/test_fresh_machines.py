@@ -17,7 +17,7 @@ def typing(passwords, *words):
     argv, typed = [BIN / "ckit", *words], "".join(f"{each}\n" for each in passwords)
     done = subprocess.run(argv, input=typed, capture_output=True, text=True, start_new_session=True)
     assert not any(each in done.stdout + done.stderr for each in passwords) and "Traceback" not in done.stderr
-    return done.returncode, done.stdout + done.stderr
+    return done.returncode, done.stderr + done.stdout
 
 
 def test_from_passwords_to_a_passing_smoke(labs, ckit):

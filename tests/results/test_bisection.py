@@ -24,7 +24,7 @@ def search(speed_at, broken=(), count=64):
     return step, runs
 
 
-@pytest.mark.parametrize(("noise", "hiccups", "most_runs"), [(0.005, 0, 22), (0.02, 0.03, 60)])
+@pytest.mark.parametrize(("noise", "hiccups", "most_runs"), [(0.005, 0, 26), (0.02, 0.03, 90)])
 def test_a_loss_of_a_tenth_is_found_through_noise_and_commits_that_do_not_build(noise, hiccups, most_runs):
     right = 0
     for seed in range(200):

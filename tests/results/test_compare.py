@@ -41,6 +41,18 @@ def test_noise_is_no_regression():
     assert not any(verdict(case(noise=0.02, seed=n), case(noise=0.02, seed=-n))[1] for n in range(200))
 
 
+def test_with_repeats_and_a_threshold_three_per_cent_shows_and_noise_does_not():
+    def repeated(seed, slowdown):
+        first, *others = (case(slowdown=lambda size: slowdown, noise=0.005, seed=5 * seed + n) for n in range(5))
+        first.repeats = [other.table for other in others]
+        return Run(cases=[first])
+
+    for seed in range(20):
+        before, same, slower = repeated(seed, 1), repeated(seed + 100, 1), repeated(seed + 200, 1.03)
+        assert [compare(before, after, 2).regressed for after in (same, slower)] == [False, True]
+        assert not compare(before, slower).regressed
+
+
 def test_repeats_widen_the_margin_of_a_noisy_case():
     noisy = case(repeats=[case(slowdown=lambda size: 1.3).table] * 2)
     assert verdict(noisy, case(slowdown=lambda size: 1.2)) == ("same", False)
