@@ -54,8 +54,8 @@ class WatchedRank:
     @property
     def has_moved(self) -> bool:
         """Whether it got on. A step of a slow job can fall between two samples, but it wakes those that wait."""
-        slept_in = " ".join(self.kernel_calls)
-        was_woken = self.wakeups and stacks.waiting_in(self.python) and "futex" in slept_in and "sleep" not in slept_in
+        is_blocked = any("futex" in call for call in self.kernel_calls)  # one that polls wakes by itself
+        was_woken = self.wakeups and is_blocked and stacks.waiting_in(self.python)
         return bool(len(self.samples) > 1 or self.native_changed or self.bytes_written or was_woken)
 
     @property

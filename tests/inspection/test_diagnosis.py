@@ -99,6 +99,15 @@ def test_a_job_that_waits_for_working_hardware_is_moving(host):
     assert named(snapshot(gpus=[GpuUse(100, 0)])) == ("all-ranks-wait", None, None)
 
 
+def test_blocked_ranks_that_wake_have_moved_and_those_that_poll_have_not():
+    waiting = {"python": "all_reduce (torch/distributed/distributed_c10d.py:3)", "wakeups": 5}
+    for kernel_calls, expected in (
+        (("__futex_wait", "hrtimer_nanosleep"), "moving"),
+        (("hrtimer_nanosleep",) * 2, ("rank-elsewhere", "n1", 2)),
+    ):
+        assert named(snapshot({2: ASLEEP}, waiting | {"kernel_calls": kernel_calls})) == expected
+
+
 def test_missing_ranks_are_placed_on_their_host():
     assert named(snapshot(gone=[5])) == ("rank-missing", "n2", 5)
     seen = snapshot(gone=[4, 5])
