@@ -2,7 +2,19 @@ import os
 import sys
 import tempfile
 
-from benchmarks import acceptance, controller, fan_out, fresh_nodes, gpu, jobs, local, on_call, scale, shortcuts, triage
+from benchmarks import (
+    acceptance,
+    controller,
+    fan_out,
+    fresh_nodes,
+    gpu,
+    jobs,
+    local,
+    on_call,
+    scale,
+    shortcuts,
+    triage,
+)
 from benchmarks.common import LAB, registered
 from clusterkit.lab import nodes
 from clusterkit.remote.ssh import keepers
