@@ -7,7 +7,7 @@ from statistics import median
 from msgspec import Struct
 
 from clusterkit.errors import ClusterError
-from clusterkit.results.differences import change
+from clusterkit.results.differences import change_of_mean
 
 USUAL_THRESHOLD = 2  # per cent
 _STARTS_AT_THE_ENDS, _MOST_STARTS = 4, 12
@@ -92,7 +92,7 @@ def _symptom(good: Commit, bad: Commit, threshold: float) -> _Symptom | Commit |
     losses = {}
     for figure in good.merits.keys() & bad.merits:
         before, after = (_without_hiccups(end.merits[figure]) for end in (good, bad))
-        share, uncertainty = change(before, after) if sum(before) else (0, None)
+        share, uncertainty = change_of_mean(before, after) if sum(before) else (0, None)
         if uncertainty is not None and -share > max(2 * uncertainty, threshold / 100):
             losses[figure] = -share / (uncertainty + 0.001)
     if not losses:
@@ -116,8 +116,8 @@ def _answer(symptom: _Symptom, last_good: Commit, suspects: list[Commit]) -> Ans
         shown = f"{', '.join(failed)} failed in {sum(map(bool, last.failures))} of {len(last.failures)} runs"
     else:
         before, after = (median(commit.merits[symptom.figure]) for commit in (last_good, last))
-        shown = f"{symptom.figure} went from {abs(before):.4g} to {abs(after):.4g}"
-        shown += f", and is {abs(symptom.good):.4g} and {abs(symptom.bad):.4g} at the two ends"
+        shown = f"{symptom.figure} went from {abs(before):.5g} to {abs(after):.5g}"
+        shown += f", and is {abs(symptom.good):.5g} and {abs(symptom.bad):.5g} at the two ends"
         if before - after < (symptom.good - symptom.bad) / 2:
             return Answer(None, f"no one commit holds half of the loss: at {last.title}, {shown}", [last.id])
     if len(suspects) == 1:

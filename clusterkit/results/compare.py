@@ -1,14 +1,14 @@
 """Two runs, case by case and size by size."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from statistics import median, median_low
+from statistics import fmean, median, median_low
 
 from msgspec.structs import replace
 
 from clusterkit.console import counted
 from clusterkit.errors import InputError
 from clusterkit.hosts.names import fold, folded_lines
-from clusterkit.results.differences import figures
+from clusterkit.results.differences import change_of_mean, figures, measured
 from clusterkit.results.metrics import Metric
 from clusterkit.results.record import BuildRecord, CaseChange, CaseResult, Comparison, Run, SizeChange
 
@@ -29,8 +29,14 @@ def require_alike(before: Run, after: Run) -> None:
         raise InputError(f"a {first} run cannot be compared with a {second} run")
 
 
+def require_repeats(threshold: float | None, runs: Sequence[Run], planned_starts: int = 2) -> None:
+    starts = [len(measured(case)) for run in runs for case in run.cases if case.status == "pass" and case.metrics]
+    if threshold and threshold / 100 < _USUAL_THRESHOLD and min([*starts, planned_starts]) < 2:
+        raise InputError("a threshold below 10% needs repeats in both runs, to tell a loss from noise: give --repeat 6")
+
+
 def compare(before: Run, after: Run, threshold: float | None = None) -> Comparison:
-    """Judge `after`. A change counts if it exceeds the noise by `threshold` per cent."""
+    """Judge `after`. `threshold` is the least change that counts, in per cent."""
     least = threshold / 100 if threshold else _USUAL_THRESHOLD
     require_alike(before, after)
     old, new = ({case.title: case for case in run.cases} for run in (before, after))
@@ -79,8 +85,9 @@ def _compare_case(old: CaseResult, new: CaseResult | None, least: float) -> Case
     elif lost := before.keys() - after.keys():
         change.verdict, change.detail = "missing", f"{len(lost)} of {len(before)} sizes are gone"
     elif before:
-        jitter = _JITTER_US[old.device or "gpu"] * (min(least / _USUAL_THRESHOLD, 1) if old.repeats else 1)
-        _compare_times(change, before, after, jitter, least)
+        _compare_times(change, before, after, _JITTER_US[old.device or "gpu"], max(least, _USUAL_THRESHOLD))
+        if least < _USUAL_THRESHOLD and (sizes := _small_losses(before, after, least)):
+            change.verdict, change.sizes = "slower", sizes
     else:
         _compare_metrics(change, _typical(old), _typical(new), least)
     return change
@@ -92,15 +99,9 @@ def _compare_times(change: CaseChange, before: Times, after: Times, jitter: floa
         return
     spreads = {point: max(map(_spread, halves)) for point, halves in before.items()}
     usual = min(median(spreads.values()), 1)
-
-    def noise(point: Point) -> float:
-        """Raise a threshold below the usual one where the repeats scatter about as much."""
-        spread = max(usual, spreads[point])
-        return spread + max(least, min(2 * spread, _USUAL_THRESHOLD))
-
     by_size = [
         [
-            SizeChange(point[-1], min(old), median_low(new), noise(point))
+            SizeChange(point[-1], min(old), median_low(new), least + max(usual, spreads[point]))
             for old, new in zip(halves, after[point], strict=False)
         ]
         for point, halves in before.items()
@@ -117,6 +118,17 @@ def _compare_times(change: CaseChange, before: Times, after: Times, jitter: floa
     slower = in_both_halves or _in_one_half([max(halves, key=loss) for halves in by_size], loss)
     change.sizes = slower or _lasting([min(halves, key=gain) for halves in by_size], gain)
     change.verdict = "slower" if slower else "faster" if change.sizes else "same"
+
+
+def _small_losses(before: Times, after: Times, least: float) -> list[SizeChange]:
+    """Find the losses below the usual threshold, which only both runs' repeats can tell from noise."""
+    sizes = []
+    for point in before:
+        old, new = (list(map(min, zip(*times[point], strict=False))) for times in (before, after))
+        if (uncertainty := change_of_mean(old, new)[1]) is None:
+            return []
+        sizes.append(SizeChange(point[-1], fmean(old), fmean(new), max(least, uncertainty)))
+    return _lasting(sizes, lambda size: size.slowdown / size.noise)
 
 
 def _compare_metrics(change: CaseChange, before: Sequence[Metric], after: Sequence[Metric], least: float) -> None:

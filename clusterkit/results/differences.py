@@ -26,7 +26,7 @@ def figures(case: CaseResult) -> dict[str, list[float]]:
     return found
 
 
-def change(before: Sequence[float], after: Sequence[float]) -> tuple[float, float | None]:
+def change_of_mean(before: Sequence[float], after: Sequence[float]) -> tuple[float, float | None]:
     """Return the change of the mean as a share of the first, and half of its 95% interval, by Welch's test."""
     usual = abs(fmean(before))
     share = (fmean(after) - fmean(before)) / usual
@@ -49,7 +49,7 @@ def differences(run: Run) -> list[Difference]:
         before, after = figures(base), figures(case)
         for metric in measured(case)[0] if base.refs != case.refs else ():
             if fmean(before.get(metric.title, [0])):
-                share, uncertainty = change(before[metric.title], after[metric.title])
+                share, uncertainty = change_of_mean(before[metric.title], after[metric.title])
                 is_shown = uncertainty is not None and abs(share) > uncertainty
                 is_better = (share > 0) == metric.higher_is_better
                 difference = Difference(title, _refs(base), _refs(case), metric.title, share, uncertainty, "worse")

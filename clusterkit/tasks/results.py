@@ -18,6 +18,7 @@ lazy from clusterkit.report.terminal import comparison_summary
 lazy from clusterkit.report.write import render
 lazy from clusterkit.results import record
 lazy from clusterkit.results.compare import compare as compare_runs
+lazy from clusterkit.results.compare import require_repeats
 lazy from clusterkit.results.explain import KnownFacts
 lazy from clusterkit.results.explain import explain as explain_file
 lazy from clusterkit.results.record import Run
@@ -146,7 +147,9 @@ def compare(chain: Chain, before: str | None = None, after: str | None = None, t
     Example: ckit compare baseline.json latest
     """
     earlier, later = (load_run(name)[0] for name in (before or "previous", after or "latest"))
-    comparison = compare_runs(earlier, later, positive_number(threshold, "threshold"))
+    least = positive_number(threshold, "threshold")
+    require_repeats(least, [earlier, later])
+    comparison = compare_runs(earlier, later, least)
     chain.show(comparison_summary(comparison), comparison)
     if comparison.regressed:
         chain.fail()

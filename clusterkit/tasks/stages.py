@@ -16,6 +16,7 @@ lazy from clusterkit.plans.schema import json_schema
 lazy from clusterkit.plans.site import assumed
 lazy from clusterkit.plans.write import to_yaml
 lazy from clusterkit.report import listing
+lazy from clusterkit.results.compare import require_repeats
 lazy from clusterkit.results.record import locked, require_unused
 lazy from clusterkit.run.capacity import require_room
 lazy from clusterkit.run.options import RunOptions
@@ -158,8 +159,10 @@ def _check_run(chain: Chain, suite: Sequence[str] = (), case: Sequence[str] = ()
     session.coming_run = RunOptions(suites=suite, cases=case, allow_skips=given["allow_skips"])
     for flag in ("repeat", "timeout", "duration"):
         whole_number(given.get(flag), flag)
-    if positive_number(given.get("threshold"), "threshold") and "baseline" not in given and not session.options.resume:
-        raise InputError("--threshold goes with --baseline")
+    if (threshold := positive_number(given.get("threshold"), "threshold")) and not session.options.resume:
+        if "baseline" not in given:
+            raise InputError("--threshold goes with --baseline")
+        require_repeats(threshold, [load_run(given["baseline"])[0]], int(given.get("repeat", 1)))
     if "baseline" in given and load_run(given["baseline"])[0].rehearsal != session.plan.rehearsal:
         raise InputError("a rehearsal cannot be compared with a real run")
     if "out" in given and not session.options.resume:

@@ -6,7 +6,7 @@ import pytest
 
 from clusterkit.errors import ClusterError
 from clusterkit.results.bisection import Commit, next_step
-from clusterkit.results.differences import change
+from clusterkit.results.differences import change_of_mean
 
 
 def search(speed_at, broken=(), count=64):
@@ -54,6 +54,6 @@ def test_failures_skips_and_ends_that_do_not_differ():
 def test_the_interval_holds_the_true_change_nineteen_times_in_twenty():
     chance, held, shown = random.Random(1), 0, 0
     for _ in range(1000):
-        share, uncertainty = change(*([chance.gauss(mean, 1) for _ in range(6)] for mean in (100, 97)))
+        share, uncertainty = change_of_mean(*([chance.gauss(mean, 1) for _ in range(6)] for mean in (100, 97)))
         held, shown = held + (abs(share + 0.03) <= uncertainty), shown + (-share > uncertainty)
     assert 940 <= held <= 990 and shown > 970
