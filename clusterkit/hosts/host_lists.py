@@ -52,7 +52,7 @@ def _from_cvs(data: dict[str, Any], source: str) -> list[HostSpec]:
     def setting(key: str) -> str | None:
         """Leave one that is CVS's own placeholder, such as {user-id}, to the ssh config."""
         value = data.get(key)
-        return value if isinstance(value, str) and value and not re.search(r"[{<]", value) else None
+        return value.strip() if isinstance(value, str) and value.strip() and not re.search(r"[{<]", value) else None
 
     if not isinstance(data["node_dict"], dict):
         raise InputError(f"{source}: node_dict should have an entry for each host")
@@ -67,7 +67,11 @@ def _from_topology(text: str, source: str) -> list[HostSpec]:
     specs: dict[str, HostSpec] = {}
     for number, line in enumerate(re.sub(r"\\\n(.*)", r" \1\n", text).splitlines(), 1):
         try:
-            for name, labels in from_slurm_topology(line.partition("#")[0]).items():
+            line = line.partition("#")[0].replace('"', "")
+            found = from_slurm_topology(line)
+            if line.strip() and not (found or re.search(r"(?i)Switches=|BlockSizes=", line)):
+                raise InputError("expected SwitchName=NAME or BlockName=NAME, and then Nodes= or Switches=")
+            for name, labels in found.items():
                 specs.setdefault(name, checked_spec(HostSpec(name, name, labels=tuple(labels.items()))))
         except InputError as error:
             raise InputError(f"{source}:{number}: {error}") from None

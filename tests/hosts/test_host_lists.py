@@ -90,6 +90,7 @@ def test_other_lists(text, lines):
         ("all:\n  hosts:\n  - n", "all.hosts should be a mapping"),
         ("all:\n  hosts: {n\n", "list:3: not valid YAML"),
         ('{"node_dict": {"n": {},}}', "list:1: not valid JSON"),
+        ("SwitchName=a Nodes=n1\nSwitchName= Nodes=n2", "list:2: expected SwitchName=NAME"),
         ("n[1:2,]", "list:1: .* is not a host range, such as"),
     ],
 )

@@ -82,7 +82,7 @@ RUN = "mpirun -np 2 all_reduce_perf"
         ("mpirun -np 16 --rankfile r a_perf", "1: cannot tell on how many nodes"),
         ("#SBATCH --nodes=2-4\nsrun a_perf", "1: '2-4' is not a number of nodes"),
         (f"echo 'a\n{RUN}", "1: .*not closed"),
-        (f"while true; do ((i++)); done; {RUN}", "1: .*limit of 100,000 steps"),
+        (f"while true; do ((i++)); done; {RUN}", "1: .*limit of 50,000 steps"),
         (f"while true; do\n{RUN}\ndone", "2: cannot tell whether this line runs, or how often"),
         (f"f() {{ f; }}; f; {RUN}", "1: .*nested too deeply"),
         (f"a=x; while true; do a=$a$a; done; {RUN}", "1: .*limit of 1 MB"),

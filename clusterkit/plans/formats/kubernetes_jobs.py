@@ -136,7 +136,9 @@ def read_job(document: Document, name: str) -> Plan:
     # A JobSet's script writes its own host file, which by custom has a slot for each GPU.
     slots = job.slots_per_worker if job.mpi_replica_specs else gpus if job.replicated_jobs else None
     # Whatever counts the lines of the job's host file gives the number of workers.
-    script = re.sub(r"\$\([^()\n]*(?:wc -l|\$=|grep -c)[^()\n]*\)", str(workers.replicas), launcher.script)
+    script = re.sub(
+        r"(?i)\$\((?=[^()\n]*host)[^()\n]*(?:wc -l|\$=|grep -c)[^()\n]*\)", str(workers.replicas), launcher.script
+    )
     inherited = launcher.variables | _FIRST_POD
     source = f"{document.name}'s launcher"
     cases = read_launch_script(script, source, name, inherited, Allocation(workers.replicas, None, slots or None)).cases

@@ -59,6 +59,8 @@ def read_mpirun(
 
 
 def _require_one_program(options: Sequence[MpiOption], command: Sequence[str]) -> None:
+    for option in options:
+        require_known(option.words[0])
     if not command:
         raise InputError("the mpirun line names no program")
     if ":" in command:

@@ -55,6 +55,7 @@ def split_srun_options(words: Sequence[str]) -> tuple[dict[str, str], list[str]]
     given, rest = {}, list(words)
     while rest and rest[0].startswith("-"):
         word = rest.pop(0)
+        require_known(word.partition("=")[0] if word.startswith("--") else word[:2])
         if word == "--":
             break
         if word.startswith("--"):

@@ -18,7 +18,7 @@ from clusterkit.plans.shell.words import Expander
 Status = bool | None  # whether a command succeeded; None if that cannot be known
 Step = Callable[[], Status]
 
-_MOST_STEPS = 100_000
+_MOST_STEPS = 50_000
 _SHELL = re.compile(r"(?:.*/)?(?:ba|da|z)?sh")
 
 
