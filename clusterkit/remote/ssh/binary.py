@@ -52,7 +52,7 @@ def _failure(lines: Sequence[str]) -> HostLost:
         hint = " If the key has a passphrase, load it with ssh-add." if "denied (" in refusal else ""
         if re.search(r"denied \(.*(password|keyboard)", refusal):
             hint += " For a password, give --prompt-for-login-password."
-        return Refused(refusal + hint)
+        return Refused(re.sub(r"^(\S+)@\S+: ", r"as \1: ", refusal) + hint)  # without the address, so that hosts fold
     said = " ".join(line.strip() for line in lines[-2:]) or "the connection was closed before a shell started"
     is_only_dropped = bool(lines) and all(_DROPPED.search(line) or not line.strip() for line in lines[-2:])
     return Dropped(said) if is_only_dropped else HostLost(said)
