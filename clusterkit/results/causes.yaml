@@ -241,6 +241,7 @@ host-out-of-memory:
     - "Out of memory: Killed process"
     - OOMKilled
     - [running low on memory, 'killed due to']
+    - [killed due to memory pressure, '\b[1-9]\d* Workers \(tasks / actors\) killed(?:.* IP: (?P<host>[\d.]+))?']
     - ["exceeds the memory usage threshold", 'node \(IP: (?P<host>[\d.]+)']
     - std::bad_alloc
     - "DefaultCPUAllocator: can't allocate memory"
@@ -394,7 +395,10 @@ remote-peer-lost:
   advice: Read the peer's log and kernel log; --rerun-failed repeats the case with debug output.
 collective-timeout:
   meaning: a collective did not end in time
-  signs: [Watchdog caught collective operation timeout, ["Timed out waiting", 'for (?:recv|send) operation']]
+  signs:
+    - Watchdog caught collective operation timeout
+    - ["Timed out waiting", 'for (?:recv|send) operation']
+    - [" monitoredBarrier", '(?:failed to pass|successfully reached|timed out in) monitoredBarrier']
   weight: 1.2
   fault: either
   blame: named
@@ -412,6 +416,15 @@ rank-killed:
   meaning: a rank was killed by SIGKILL, most often for memory
   weight: 1.8
   advice: Look for "Killed process" in that host's kernel log.
+worker-died:
+  meaning: a worker or a node of Ray died, and Ray does not know why
+  fault: either
+  signs:
+    - [A worker died or was killed, 'Worker IP address: (?P<host>[\d.]+)']
+    - [has been marked dead, 'address: (?P<host>[\d.]+)']
+  weight: 1.4
+  blame: named
+  advice: Look for "Killed process" in that host's kernel log, and for a crash in the worker's own log.
 rank-crashed:
   meaning: a rank crashed
   fault: either

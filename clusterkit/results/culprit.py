@@ -104,7 +104,7 @@ def _in_collectives(job: JobLog, victims: set[int], symptoms: Sequence[Hit]) -> 
         finding.host = hosts.pop()
         finding.summary = f"the others waited for {counted(len(suspects), 'rank')} of one host"
     else:
-        finding.summary += "; the log does not show which rank the others waited for"
+        finding.summary += "; the log does not prove which rank the others waited for"
     return finding
 
 

@@ -81,6 +81,30 @@ def test_a_lone_rank_in_an_earlier_collective_is_named():
     assert (found.rank, found.summary) == (2, "3 ranks waited for rank 2, which is still in collective 6")
 
 
+def test_the_rank_that_watches_a_barrier_is_not_blamed():
+    watcher = "[rank0]: RuntimeError: [Rank 0]: Rank 2 failed to pass monitoredBarrier in 2000 ms"
+    other = "[rank1]: RuntimeError: Rank 1 successfully reached monitoredBarrier, but received errors while waiting"
+    assert of_lines([watcher]).rank is None
+    found = of_lines(["world_size=3", other, watcher])
+    assert (found.cause, found.rank) == ("collective-timeout", 2)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (
+            "2 Workers (tasks / actors) killed due to memory pressure (OOM) at node (ID: 7a, IP: {})",
+            "host-out-of-memory",
+        ),
+        ("A worker died or was killed while executing a task. Worker IP address: {} Worker port: 1", "worker-died"),
+        ("The node with node id: 7a and address: {} has been marked dead because", "worker-died"),
+    ],
+)
+def test_rays_reports_name_the_host(line, cause):
+    found = of_lines(["(raylet) " + line.format("10.2.0.7")])
+    assert (found.cause, found.host) == (cause, "10.2.0.7")
+
+
 def test_one_hosts_part_of_a_log_blames_no_rank_of_another():
     assert of_lines(["world_size=16", *map(timeout, range(8))]).rank is None
     assert of_lines(map(timeout, range(8, 16))).rank is None
