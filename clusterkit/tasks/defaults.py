@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,7 +25,7 @@ def with_defaults(given: Mapping[str, Any], tasks: set[str], config: Config) -> 
     options["sudo_password"] = config.sudo.password
     options["login_password"] = config.get("connect_kwargs", {}).get("password")  # where Fabric keeps it
     asks = options.pop("prompt_for_login_password", False)
-    if given.get("detach") and (asks or options["sudo_password"]):
+    if given.get("detach") and (asks or "--prompt-for-sudo-password" in sys.argv):
         raise InputError("a detached chain cannot ask for a password; install your key with copy-id first")
     if asks and not given.get("dry"):
         try:

@@ -40,6 +40,14 @@ def test_defaults_come_from_invokes_configuration(ckit):
         assert message in ckit("hosts", status=1).err
 
 
+def test_only_a_password_that_must_be_typed_prevents_detaching(ckit):
+    chain = ("run", "--plan", write_plan(sh("c", "true")), *HERE, "--detach")
+    assert "cannot ask for a password" in ckit(*chain, "--prompt-for-login-password", status=1).err
+    Path("invoke.yaml").write_text("sudo: {password: secret}")
+    ckit(*chain)
+    assert "PASSED" in ckit("runs", "--follow").out
+
+
 def test_overrides_apply_to_any_plan(ckit):
     line = "mpirun -np 16 -N 8 -x A=1 a_perf"
     (case,) = ckit(
