@@ -139,6 +139,8 @@ def read_job(document: Document, name: str) -> Plan:
     script = re.sub(
         r"(?i)\$\((?=[^()\n]*host)[^()\n]*(?:wc -l|\$=|grep -c)[^()\n]*\)", str(workers.replicas), launcher.script
     )
+    if "<<'END_OF_CASES'" in script:  # our own export, whose other lines only judge the cases
+        script = "\n".join(line if line.startswith("  mpirun ") else "" for line in script.splitlines())
     inherited = launcher.variables | _FIRST_POD
     source = f"{document.name}'s launcher"
     cases = read_launch_script(script, source, name, inherited, Allocation(workers.replicas, None, slots or None)).cases
