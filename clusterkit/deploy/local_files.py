@@ -72,6 +72,9 @@ def without_our_output(folder: Path, names: list[str]) -> Iterator[str]:
         PurePosixPath(name) for name in names if name.endswith(record.RECORD) and record.is_record(folder / name)
     ]
     ours = {path.parent / name for path in records for name in record.WRITTEN}
+    ours |= {
+        PurePosixPath(name) for name in names if record.RUNS.name in name and record.is_link_to_a_run(folder / name)
+    }
     for name in names:
         path = PurePosixPath(name)
         if not any(part in ours or part.parts[-2:] in record.OTHER_OUTPUT for part in (path, *path.parents)):

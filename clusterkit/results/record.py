@@ -31,7 +31,7 @@ RECORD, PAGE, BASELINE, LOCK = "run.json", "report.html", "baseline-run.json", "
 GOOD_HOSTS, EXCLUDE_LIST, UNTESTED_LINKS = "good-hosts", "slurm-exclude", "untested-links"
 _REPLACED = (PAGE, BASELINE, GOOD_HOSTS, EXCLUDE_LIST, UNTESTED_LINKS)
 WRITTEN = (RECORD, LOCK, "logs", *_REPLACED)  # all that a run may put in its folder
-OTHER_OUTPUT = ((RUNS.name, "builds"), (RUNS.name, "detached"))
+OTHER_OUTPUT = ((RUNS.name, "builds"), (RUNS.name, "detached"), (RUNS.name, "bisections"))
 Status = Literal["pass", "fail", "timeout", "skip", "not-run"]
 
 
@@ -291,6 +291,11 @@ def _triage_reasons(found: TriageRecord) -> Iterator[Reason]:
 
 def now() -> str:
     return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def is_link_to_a_run(path: Path) -> bool:
+    """Tell by its name, since the run may have been deleted."""
+    return path.parent.name == RUNS.name and bool(re.match(r"\d{8}-\d{6}-", path.name)) and path.is_symlink()
 
 
 def is_record(path: Path) -> bool:
