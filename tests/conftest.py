@@ -31,7 +31,7 @@ def own_surroundings(tmp_path, monkeypatch):
         keepers.end_all()
 
 
-@pytest.fixture(params=["1", "0"], ids=["kept", "not kept"])
+@pytest.fixture(params=["1", pytest.param("0", marks=pytest.mark.exhaustive)], ids=["kept", "not kept"])
 def kept_or_not(request, monkeypatch):
     """Runs a test with connections that outlive a command, and without."""
     monkeypatch.setenv("CLUSTERKIT_KEEP_CONNECTIONS", request.param)

@@ -222,7 +222,9 @@ def outcomes(folder):
 
 @pytest.mark.heavy
 @pytest.mark.timeout(SECONDS + 600)
-@pytest.mark.parametrize("container", [False, True], ids=["shared home", "containers"])
+@pytest.mark.parametrize(
+    "container", [pytest.param(False, marks=pytest.mark.exhaustive), True], ids=["shared home", "containers"]
+)
 def test_every_verdict_is_a_fresh_clusters(lab, ckit, container):
     with nullcontext() if container else lab.shared_home():
         world, deadline = World(lab, ckit, SEED + container, container), time.monotonic() + SECONDS

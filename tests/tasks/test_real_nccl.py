@@ -62,7 +62,13 @@ def test_the_chain_compiles_nccl_spreads_it_and_passes(chain):
     assert list(ids) == ["node01", "node02"] and len(set(ids.values())) == 1
 
 
-@pytest.mark.parametrize("request_", ["--exclusive", "--gpus=4", "--ntasks-per-node=2 --gpus-per-task=1"])
+@pytest.mark.parametrize(
+    "request_",
+    [
+        "--ntasks-per-node=2 --gpus-per-task=1",
+        *(pytest.param(each, marks=pytest.mark.exhaustive) for each in ("--exclusive", "--gpus=4")),
+    ],
+)
 def test_under_slurm_the_ranks_get_the_jobs_gpus(site, chain, monkeypatch, request_):
     slurm.use(site, monkeypatch)
     slurm.allocate(monkeypatch, "-N2", *request_.split())

@@ -28,7 +28,7 @@ def test_a_healthy_lab_raises_no_alarm_and_is_near_its_ceiling(lab, ckit):
     ("kind", "node", "peer"),
     [
         ("loss", "node03", None),
-        ("cut", "node03", None),
+        pytest.param("cut", "node03", None, marks=pytest.mark.exhaustive),
         ("down", "node01", None),
         ("freeze", "node04", None),
         ("slow", "node02", "node03"),
