@@ -47,6 +47,10 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
         return Diagnosis("moving", f"most ranks stayed in one call {watched}, but their NICs or GPUs are at work")
     if any(rank.is_unread for rank in ranks):
         return Diagnosis("unknown", f"nothing shows progress {watched}, and some stacks could not be read")
+    waiting = [rank for rank in _waiting(ranks) if not stacks.is_point_to_point(rank.call)]
+    if waiting and any(rank.is_busy and not (rank.call or rank.has_moved or rank.native) for rank in ranks):
+        waited = f"{counted(len(waiting), 'rank')} waited"
+        return Diagnosis("unknown", f"{waited}, and no native stack shows whether the others work or spin in a wait")
     if any(rank.is_busy and not (rank.call and not rank.has_moved) for rank in ranks):
         return Diagnosis("moving", "some ranks are at work, as the stages of a pipeline are in turn")
     if any(rank.call for rank in ranks) or absent.unseen_numbers(snapshot):

@@ -85,7 +85,7 @@ def test_a_stage_that_waits_on_a_line_of_its_own_is_not_odd():
 
 
 def test_a_spinning_rank_whose_native_stack_is_unknown_is_not_blamed():
-    assert isinstance(named(snapshot({7: {"python": "loss (train.py:20)", "native": (), "cpu_share": 1}})), str)
+    assert named(snapshot({7: {"python": "loss (train.py:20)", "native": (), "cpu_share": 1}})) == "unknown"
 
 
 def test_several_odd_ranks_name_a_host_only_if_they_share_it():

@@ -49,7 +49,8 @@ def test_each_way_in_which_a_rank_holds_up_a_pytorch_job_is_named_and_the_job_en
     assert (named(healthy), healthy.json["state"], len(healthy.json["ranks"])) == (NOTHING, "moving", 8)
     slow = inspect("slow", 0)
     assert named(slow) == NOTHING and "for rank 2 " in slow.json["summary"]
-    assert named(inspect("busy", 2)) == ("rank-busy", "node02", 2)
+    tries = (inspect("busy", 2) for _ in range(3))  # on an overloaded machine a native stack can take too long
+    assert named(next(done for done in tries if done.json["state"] != "unknown")) == ("rank-busy", "node02", 2)
     assert named(inspect("kernel", 2)) == ("rank-in-kernel", "node02", 2)
     stopped = inspect("SIGSTOP", 2)
     assert named(stopped) == ("rank-stopped", "node02", 2)
