@@ -13,6 +13,13 @@ from clusterkit.lab.state import LabState
 from tests.support.cli import require
 from tests.support.registry import MIRROR, Registry
 
+# Rootless podman 4 would take vfs, which copies the whole image for each container.
+STORAGE = """[storage]
+driver = "overlay"
+runroot = "/run/containers/storage"
+graphroot = "/var/lib/containers/storage"
+"""
+
 
 class RunningLab:
     """Like a real site: the login is an ordinary user's, and the interface is not called eth0."""
@@ -31,6 +38,8 @@ class RunningLab:
         if self._shape != (count, rate, user) or not self.layout.hostfile.exists():
             self.down()
             nodes.up(self.layout, count, self.NIC, rate, user)
+            for node in self.addresses:
+                self.write(node, "/etc/containers/storage.conf", STORAGE)
             self._shape = (count, rate, user)
         return self
 
