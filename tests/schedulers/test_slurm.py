@@ -34,7 +34,10 @@ def lab(configured, monkeypatch):
     cancel_all()
 
 
-@pytest.mark.parametrize(("where", "by_srun"), [("--no-container", True), ("--image=host", False)])
+# On a busy machine Open MPI can crash as srun starts it, so that one runs alone.
+@pytest.mark.parametrize(
+    ("where", "by_srun"), [pytest.param("--no-container", True, marks=pytest.mark.timed), ("--image=host", False)]
+)
 def test_smoke_passes_on_an_allocation_of_our_own(lab, ckit, where, by_srun):
     plan = write_plan(sh("launcher", "echo $${SLURM_PROCID:-mpirun} fence=$SLURM_PMIX_FENCE"), extends="smoke")
     done = ckit(
