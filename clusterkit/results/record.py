@@ -31,7 +31,8 @@ RECORD, PAGE, BASELINE, LOCK = "run.json", "report.html", "baseline-run.json", "
 GOOD_HOSTS, EXCLUDE_LIST, UNTESTED_LINKS = "good-hosts", "slurm-exclude", "untested-links"
 _REPLACED = (PAGE, BASELINE, GOOD_HOSTS, EXCLUDE_LIST, UNTESTED_LINKS)
 WRITTEN = (RECORD, LOCK, "logs", *_REPLACED)  # all that a run may put in its folder
-OTHER_OUTPUT = ((RUNS.name, "builds"), (RUNS.name, "detached"), (RUNS.name, "bisections"))
+BISECTIONS = RUNS / "bisections"
+OTHER_OUTPUT = ((RUNS.name, "builds"), (RUNS.name, "detached"), BISECTIONS.parts)
 Status = Literal["pass", "fail", "timeout", "skip", "not-run"]
 
 

@@ -17,6 +17,7 @@ from clusterkit.errors import InputError
 from clusterkit.facts.gpus import VENDORS, vendor_of
 from clusterkit.job import HostPaths
 from clusterkit.plans import site
+from clusterkit.plans.formats.kubernetes_jobs import END_OF_CASES
 from clusterkit.plans.model import HOST_IMAGE, USUAL_GPUS, Case, Kubernetes, Plan, Slurm
 from clusterkit.plans.write import dump_yaml
 from clusterkit.remote.quoting import exports, join, quote
@@ -102,8 +103,8 @@ class Export:
         patience = settings.wait + (3600 if self._plan.builds else 0)
         # mpirun runs on the first worker. In the launcher's pod it could take a worker on the same node for itself.
         launcher = script(_HERE / "export_await_workers.sh", port=SSH_PORT, patience=patience)
-        launcher += f"""ssh -p {SSH_PORT} "${{HOSTS%% *}}" "HOSTS='$HOSTS' sh" <<'END_OF_CASES'\n"""
-        launcher += f"{self._body([], SSH_PORT)}END_OF_CASES\n"
+        launcher += f"""ssh -p {SSH_PORT} "${{HOSTS%% *}}" "HOSTS='$HOSTS' sh" <<'{END_OF_CASES}'\n"""
+        launcher += f"{self._body([], SSH_PORT)}{END_OF_CASES}\n"
         worker = self._prepared('sh -c "$prepare" || exit')
         if self._plan.builds:
             worker += "unset LD_PRELOAD\n"  # the image's own library would beat the built one

@@ -35,7 +35,7 @@ def run_bisection(
     titles = [case.title for case in select(plan, options.suites, options.cases).cases]
     commits = [Commit(*each) for each in commits_between(tasks[name], good, bad)]
     key = digest(plan, name, commits, titles, session.host_names(), options.timeout, length=8)
-    folder = record.RUNS / "bisections" / f"{slug(plan.name)}-{key}"
+    folder = record.BISECTIONS / f"{slug(plan.name)}-{key}"
     folder.mkdir(parents=True, exist_ok=True)
     keeps_hold, session.keeps_hold = session.keeps_hold, True
     try:

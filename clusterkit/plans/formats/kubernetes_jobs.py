@@ -18,6 +18,7 @@ from clusterkit.plans.shell import is_known, unknown
 from clusterkit.plans.validate import validate
 
 GPU_RESOURCES: dict[GpuVendor, str] = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "any": "nvidia.com/gpu"}
+END_OF_CASES = "END_OF_CASES"  # ends the here-document that holds the cases of our own export
 _MPIRUN = re.compile(r"\bmpi(run|exec)\b")
 _FIRST_POD = {"JOB_COMPLETION_INDEX": "0"}  # which is the one that launches
 
@@ -139,7 +140,7 @@ def read_job(document: Document, name: str) -> Plan:
     script = re.sub(
         r"(?i)\$\((?=[^()\n]*host)[^()\n]*(?:wc -l|\$=|grep -c)[^()\n]*\)", str(workers.replicas), launcher.script
     )
-    if "<<'END_OF_CASES'" in script:  # our own export, whose other lines only judge the cases
+    if f"<<'{END_OF_CASES}'" in script:  # our own export, whose other lines only judge the cases
         script = "\n".join(line if line.startswith("  mpirun ") else "" for line in script.splitlines())
     inherited = launcher.variables | _FIRST_POD
     source = f"{document.name}'s launcher"
